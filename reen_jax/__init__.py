@@ -1,0 +1,1 @@
+"""Tunes a camera ISP's settings through a learned, differentiable proxy."""

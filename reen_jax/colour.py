@@ -1,0 +1,22 @@
+"""The sRGB transfer curve and primaries (IEC 61966-2-1), for host arrays."""
+
+import numpy as np
+
+SRGB_TO_XYZ = np.array(
+    [[0.4124564, 0.3575761, 0.1804375], [0.2126729, 0.7151522, 0.0721750], [0.0193339, 0.1191920, 0.9503041]]
+)
+
+
+def linear_to_srgb(linear: np.ndarray) -> np.ndarray:
+    linear = np.clip(linear, 0, 1)
+    return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
+
+
+def srgb_to_linear(encoded: np.ndarray) -> np.ndarray:
+    return np.where(encoded <= 0.04045, encoded / 12.92, ((encoded + 0.055) / 1.055) ** 2.4)
+
+
+def camera_to_srgb(xyz_to_camera: np.ndarray) -> np.ndarray:
+    """The 3 x 3 matrix from white-balanced camera RGB to linear sRGB; its rows sum to 1."""
+    srgb_to_camera = xyz_to_camera @ SRGB_TO_XYZ
+    return np.linalg.inv(srgb_to_camera / srgb_to_camera.sum(axis=1, keepdims=True))
