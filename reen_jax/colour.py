@@ -1,4 +1,6 @@
-"""The sRGB transfer curve and primaries (IEC 61966-2-1), for host arrays."""
+"""The sRGB transfer curve and primaries (IEC 61966-2-1)."""
+
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +14,10 @@ def linear_to_srgb(linear: np.ndarray) -> np.ndarray:
     return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
 
 
-def srgb_to_linear(encoded: np.ndarray) -> np.ndarray:
-    return np.where(encoded <= 0.04045, encoded / 12.92, ((encoded + 0.055) / 1.055) ** 2.4)
+def srgb_to_linear(encoded: Any) -> Any:
+    """Takes NumPy and JAX arrays alike, and is differentiable beyond 0..1."""
+    is_dark = encoded <= 0.04045
+    return is_dark * (encoded / 12.92) + ~is_dark * ((encoded.clip(min=0.04) + 0.055) / 1.055) ** 2.4
 
 
 def camera_to_srgb(xyz_to_camera: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from reen_jax import files, images, raw, yamlfile
+from reen_jax.data import sidd
 from reen_jax.data.marks import Marks
 from reen_jax.data.scenes import Scene
 from reen_jax.errors import InputError, unknown
@@ -78,10 +79,12 @@ def _read_clean(paths: Sequence[Path], sensor: dict[str, Any], capture: Callable
 
 
 def load_scenes(folder: files.PathLike) -> list[Scene]:
-    """The scenes of a folder, by name. A folder of RAW files with no `raw/`, or a single file, also works."""
+    """The scenes of a folder, by name. A folder of RAW files with no `raw/`, a single file or SIDD also works."""
     path = Path(folder)
     if not path.exists():
         raise InputError(f"{path}: no such folder; check the path.")
+    if sidd.is_sidd(path):
+        return sidd.scenes(path)
     if path.is_file():
         root = path.parent.parent if path.parent.name.lower() == "raw" and not _yaml_file(path.parent, "sensor") else path.parent
         raw_folder, only = path.parent, files.normal_name(path.stem)

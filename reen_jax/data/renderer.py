@@ -68,12 +68,22 @@ class Renderer:
     def __init__(self, isp: Isp, store: RenderStore, executor: futures.Executor, width: int, pixels: int) -> None:
         self.isp, self.store = isp, store
         self._executor, self._width = executor, width
+        self._pixels = pixels
         self._fingerprint = isp.fingerprint()
         self._frame = functools.lru_cache(min(32, max(1, _CACHED_PIXELS // pixels)))(lambda scene: scene.frame())
 
     def key(self, job: Job) -> str:
         params = {name: float(value) if isinstance(value, int) else value for name, value in job.params.items()}
         return files.digest([self._fingerprint, job.scene.digest, params, job.attempt])
+
+    def disk_bytes(self, renders: int) -> int:
+        """An estimate of what that many renders take in the store."""
+        stored = next(self.store.folder.glob("*.npy"), None)
+        depth = np.load(stored, mmap_mode="r").itemsize if stored else self.isp.bytes_per_value
+        return int(max(renders, 0) * (3 * depth * self._pixels * self.isp.geometry.scale**2 + 8192))
+
+    def require_disk(self, renders: int, remedy: str) -> None:
+        files.require_disk(self.store.folder, self.disk_bytes(renders), remedy)
 
     def _keep(self, key: str, job: Job, outcome: np.ndarray | RenderError, seconds: float) -> None:
         self.store.put(key, outcome, {"scene": job.scene.name, "params": job.params, "seconds": round(seconds, 4)})

@@ -1,5 +1,7 @@
 """The built-in sample: synthetic RAW captures of the photos that ship inside scikit-image."""
 
+import itertools
+from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import numpy as np
 from reen_jax import images
 from reen_jax.data import synthesis
 from reen_jax.data.scenes import Scene
+from reen_jax.raw import Frame
 
 NAME = "the built-in synthetic sample"
 PHOTOS = (
@@ -44,4 +47,31 @@ def scenes(size: tuple[int, int] = (256, 384)) -> list[Scene]:
         reference = fit(photo, size)
         frame = synthesis.capture(reference, synthesis.Camera(), _EXPOSURE, _NOISE, np.random.default_rng(index))
         made.append(Scene.from_arrays(name, frame, reference))
+    return made
+
+
+def _varied(photo: np.ndarray, size: tuple[int, int], exposure: tuple[float, float], seed: int) -> tuple[np.ndarray, Frame]:
+    rng = np.random.default_rng(seed)
+    turned = np.rot90(photo, rng.integers(4))[:, :: rng.choice([-1, 1])]
+    tall = rng.uniform(0.4, 1) * min(turned.shape[0], turned.shape[1] * size[0] / size[1])
+    height, width = int(tall), int(tall * size[1] / size[0])
+    top, left = rng.integers(0, (turned.shape[0] - height + 1, turned.shape[1] - width + 1))
+    reference = fit(np.ascontiguousarray(turned[top : top + height, left : left + width]), size)
+
+    def log_uniform(low: float, high: float) -> float:
+        return round(float(np.exp(rng.uniform(np.log(low), np.log(high)))), 5)
+
+    camera = synthesis.Camera(white_balance=(log_uniform(1.1, 2.6), log_uniform(1.1, 3.0)))
+    shot = log_uniform(5e-5, 2e-3)
+    return reference, synthesis.capture(reference, camera, log_uniform(*exposure), synthesis.Noise(shot, shot**0.5 / 10), rng)
+
+
+def varied_scenes(
+    sources: Mapping[str, np.ndarray], count: int, size: tuple[int, int], exposure: tuple[float, float]
+) -> list[Scene]:
+    """`count` captures of the photos in turn, each with its own crop, white balance, exposure and noise."""
+    made = []
+    for index, name in zip(range(count), itertools.cycle(sources)):
+        reference, frame = _varied(sources[name], size, exposure, index)
+        made.append(Scene.from_arrays(f"{name}-{index}", frame, reference, group=name))
     return made

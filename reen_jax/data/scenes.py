@@ -69,3 +69,19 @@ def split(scenes: Sequence[Scene], held_out: float, seed: int) -> tuple[list[Sce
     held = set(groups[:count])
     tuning = [scene for scene in shuffled if (scene.group or scene.digest) not in held]
     return tuning, [scene for scene in shuffled if (scene.group or scene.digest) in held]
+
+
+def clean_twin(scene: Scene) -> Scene:
+    """The scene's clean capture as a scene of its own; its render at the start settings is the reference."""
+    assert scene.clean
+    return Scene(f"{scene.name} (clean)", scene.clean, files.digest([scene.digest, scene.goal_digest]))
+
+
+def spread_over_groups(scenes: list[Scene], count: int) -> list[Scene]:
+    """`count` scenes, with a second from any group only once each group has one."""
+    rank: dict[Scene, int] = {}
+    taken: dict[str, int] = {}
+    for scene in scenes:
+        group = scene.group or scene.digest
+        rank[scene] = taken[group] = taken.get(group, 0) + 1
+    return sorted(scenes, key=rank.__getitem__)[:count]

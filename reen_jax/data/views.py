@@ -15,7 +15,7 @@ from reen_jax.data.marks import Region
 
 WINDOW = 48
 WINDOWS = 16
-_GRID = 16
+GRID = 16
 _CELLS_PER_SIDE = 20
 
 Array = Any  # of NumPy or of JAX
@@ -72,7 +72,7 @@ def cells(planes: np.ndarray, start: np.ndarray) -> np.ndarray:
     return np.concatenate(sampled, axis=-1).reshape(-1, 7)
 
 
-def snap(corners: np.ndarray, frame_size: Sequence[int], size: Sequence[int], grid: int = _GRID) -> np.ndarray:
+def snap(corners: np.ndarray, frame_size: Sequence[int], size: Sequence[int], grid: int = GRID) -> np.ndarray:
     """Moves windows inside the frame and onto a grid, which keeps the phase of Bayer cells and of tiles."""
     return (np.clip(corners, 0, np.subtract(frame_size[:2], size)) // grid * grid).astype(int)
 
@@ -81,7 +81,7 @@ def _spread(count: int, frame_size: Sequence[int], size: Sequence[int]) -> np.nd
     """Corners on a lattice that covers the frame evenly for any count."""
     index = np.arange(count) + 0.5
     places = np.stack([index * 0.618034 % 1, index / max(count, 1)], axis=-1)
-    return snap(places * (np.subtract(frame_size[:2], size) + _GRID), frame_size, size)
+    return snap(places * (np.subtract(frame_size[:2], size) + GRID), frame_size, size)
 
 
 def _distance_to_edge(planes: np.ndarray, mask: np.ndarray) -> np.ndarray:

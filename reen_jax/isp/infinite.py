@@ -19,6 +19,7 @@ from reen_jax.raw import Frame
 
 class _ConfiguredIsp(Isp):
     description: BuiltinDescription
+    bytes_per_value = 1
 
     def __init__(self, description: BuiltinDescription, source: str, folder: Path) -> None:
         super().__init__(description, source, folder)
@@ -50,6 +51,15 @@ class _ConfiguredIsp(Isp):
             raise InputError(
                 f"{self._config_path}: its levels are for {depth} bits, but {frame.path or 'the frame'} has "
                 f"{frame.bit_depth}; correct sensor_info.bit_depth and the black levels."
+            )
+
+    def check_alike(self, first: Frame, other: Frame) -> None:
+        if self._user_config is None and (
+            other.bit_depth != first.bit_depth or (other.white_balance is None) != (first.white_balance is None)
+        ):
+            raise InputError(
+                f"{other.path or 'a frame'} and {first.path or 'another'} differ in bit depth or in having a white "
+                "balance, so one configuration cannot serve both; tune each sensor by itself."
             )
 
     def complete(self, frame: Frame, params: Mapping[str, Any]) -> Params:

@@ -17,9 +17,9 @@ from reen_jax.isp.space import Params
 from reen_jax.raw import Frame, camera
 
 _RE, _EN = {"stage": "reconstruction"}, {"stage": "enhancement"}
+# Wavelet denoising is left out: in LibRaw 0.22.2 it corrupts the heap.
 _PARAMETERS: dict[str, dict[str, Any]] = {
     "demosaic": _RE | {"default": "AHD", "choices": ("LINEAR", "VNG", "PPG", "AHD", "DCB", "DHT")},
-    "noise_threshold": _RE | {"default": 50, "min": 0, "max": 2000, "scale": "log"},
     "fbdd": _RE | {"default": 0, "min": 0, "max": 2, "type": "int"},
     "median_passes": _RE | {"default": 0, "min": 0, "max": 4, "type": "int"},
     "exposure": _EN | {"default": 1.0, "min": 0.25, "max": 8, "scale": "log"},
@@ -44,7 +44,6 @@ def postprocess(frame: Frame, params: dict[str, Any]) -> np.ndarray:
     with rawpy.imread(io.BytesIO(camera.encode_dng(frame))) as file:
         return file.postprocess(
             demosaic_algorithm=rawpy.DemosaicAlgorithm[params["demosaic"]],
-            noise_thr=params["noise_threshold"],
             fbdd_noise_reduction=rawpy.FBDDNoiseReductionMode(params["fbdd"]),
             median_filter_passes=params["median_passes"],
             exp_shift=params["exposure"],
@@ -59,6 +58,8 @@ def postprocess(frame: Frame, params: dict[str, Any]) -> np.ndarray:
 
 
 class LibrawIsp(Isp):
+    bytes_per_value = 1
+
     def _specs(self, frame: Frame) -> dict[str, ParameterSpec]:
         listed = {name: spec.model_dump(exclude_unset=True) for name, spec in self.description.parameters.items()}
         for name in listed.keys() - _PARAMETERS.keys():

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import numbers
 from typing import Annotated, Any, Literal
@@ -87,7 +88,7 @@ class Parameter:
             return self.choices[count]
         return count * self.step if isinstance(self.step, int) else float(f"{count * self.step:.15g}")
 
-    @property
+    @functools.cached_property
     def levels(self) -> np.ndarray | None:
         """The unit coordinates of every allowed value, or None if there are many."""
         if self.step is None or (not self.choices and self.high - self.low > _MAX_LEVELS * self.step):

@@ -28,6 +28,8 @@ class Isp(abc.ABC):
 
     round_trips: int | None = None
     in_process = False
+    # For estimates of disk use. Until it has rendered, an unknown ISP is taken to give 16 bits.
+    bytes_per_value = 2
 
     def __init__(self, description: Description, source: str, folder: Path) -> None:
         self.description, self.source, self.folder = description, source, folder
@@ -54,6 +56,9 @@ class Isp(abc.ABC):
         """Refuses a frame that this ISP cannot render, without calling it."""
         if min(self.geometry.size(frame.mosaic.shape)) < 2:
             raise InputError(f"{self.source}: `output` leaves nothing of {frame.path}; crop less.")
+
+    def check_alike(self, first: Frame, other: Frame) -> None:  # noqa: B027 (most ISPs take any mix)
+        """Refuses two frames that one set of settings cannot serve."""
 
     def complete(self, frame: Frame, params: Mapping[str, Any]) -> Params:
         """`params`, checked, over the start settings."""

@@ -14,41 +14,13 @@ from reen_jax.data import views
 from reen_jax.data.views import Capture
 from reen_jax.isp import Space
 from reen_jax.models import encoding
+from reen_jax.models.architecture import Architecture
 from reen_jax.models.unet import Film, UNet, depth_to_space, space_to_depth
 
 Weights = Any  # a tree of arrays
 
 _CONDITION_WIDTH = 64
 _CELL_WIDTH = 16
-
-
-@dataclasses.dataclass(frozen=True)
-class Architecture:
-    """The defaults are the compact proxy.
-
-    Attributes:
-        reconstruction, enhancement: The widths of each U-Net. With no enhancement, the first generator
-            takes every parameter and gives the final image: the end-to-end baseline.
-        pyramid: The enhancement generator's pooling windows.
-        anchored: Whether the generators predict a change to the scene's start render, at half size,
-            modulated by the parameters and by whole-frame statistics. Otherwise they are the paper's:
-            they see only their input and planes of their own stage's parameters.
-    """
-
-    reconstruction: tuple[int, ...] = (12, 24)
-    enhancement: tuple[int, ...] = (16, 24, 32)
-    encoder_kernels: tuple[int, ...] = (3,)
-    decoder_kernels: tuple[int, ...] = (1, 1)
-    pyramid: tuple[int, ...] = (2,)
-    anchored: bool = True
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "Architecture":
-        plain: dict[str, Any] = {k: tuple(value) if isinstance(value, list) else value for k, value in fields.items()}
-        return cls(**plain)
-
-
-PAPER = Architecture((16, 32, 64, 128, 256), (8, 16, 32, 64), (3, 3), (3, 3), (2, 4, 16, 32), anchored=False)
 
 
 def _tone(planes: jax.Array, log_gains: jax.Array) -> jax.Array:
@@ -132,6 +104,12 @@ class ProxyNetwork(nn.Module):
 
     def __call__(self, capture: Capture, points: jax.Array) -> jax.Array:
         return self.enhance(capture, points, self.reconstruct(capture, points))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def predict(network: ProxyNetwork, weights: Weights, capture: Capture, point: jax.Array) -> jax.Array:
+    """Every window of `capture` at one point."""
+    return network.apply({"params": weights}, capture, point[None].repeat(len(capture.start), axis=0))
 
 
 def blank_inputs(space: Space, size: int) -> tuple[Capture, np.ndarray]:

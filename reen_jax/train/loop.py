@@ -68,6 +68,7 @@ class Trainer:
             return optax.tree.where(is_good, stepped, state), terms
 
         self._step = jax.pmap(step, "devices", in_axes=(None, 0, None, None), out_axes=None)
+        self._place = jax.pmap(lambda tree, _: tree, in_axes=(None, 0), out_axes=None)
 
     def start(self, weights: Tree) -> State:
         return State(np.int32(0), weights, jax.device_get(jax.jit(self._optimiser.init)(weights)))
@@ -89,7 +90,7 @@ class Trainer:
                 yield ahead.popleft().result()
 
     def run(
-        self, state: State, sample: Sampler, until: int, seed: int, frozen: Tree = None
+        self, state: State, sample: Sampler, until: int, seed: int, frozen: Tree = None, done: Callable[[], Any] = lambda: None
     ) -> tuple[State, dict[str, float]]:
         """Trains up to step `until`, and returns the state on the host with the mean of each logged term.
 
@@ -102,12 +103,15 @@ class Trainer:
         """
         steps = range(int(state.step), until)
         history = []
+        # Placed as the step's outputs are, or the second call would compile it all again.
+        state, frozen = self._place((state, frozen), np.zeros(self._devices))
         with contextlib.closing(self._batches(sample, seed, steps)) as batches:  # type: ignore[type-var]
             for step, batch in zip(steps, batches, strict=True):
                 state, terms = self._step(state, batch, frozen, np.int32(step))
                 history.append(terms)
                 # Waiting for the step before keeps the device busy without queueing every batch.
                 jax.block_until_ready(history[-2:-1])
+                done()
         state, history = jax.device_get((state, history))
         if steps and state.step != until:
             raise Diverged(state)

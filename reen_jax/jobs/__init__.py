@@ -1,0 +1,1 @@
+"""One module per job, each with `run(config, workdir)`."""

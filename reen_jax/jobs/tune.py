@@ -1,0 +1,21 @@
+"""The main job: tune an ISP, and hand over the result."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from reen_jax import files, isp
+from reen_jax.jobs import inputs
+
+
+def run(config: ConfigDict, workdir: files.PathLike | None = None) -> dict[str, Any]:
+    target, scenes = isp.load(config.isp), inputs.scenes(config)
+    # Imported only now, so that a bad file is refused without waiting for JAX.
+    from reen_jax import tune
+    from reen_jax.report import outputs
+
+    options = {key: config[key] for key in ("budget", "method", "seed", "held_out", "cluster")}
+    result = tune.tune(target, scenes, inputs.objective(config.objective), workdir=workdir, **options)
+    outputs.write(result, target)
+    print(outputs.describe(result))
+    return result.summary

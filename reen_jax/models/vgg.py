@@ -1,0 +1,41 @@
+"""VGG-16's convolutional features (Simonyan and Zisserman, 2015)."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reen_jax.errors import InputError
+from reen_jax.models import pretrained
+from reen_jax.models.unet import max_pool
+
+HUB_NAME = "timm/vgg16.tv_in1k"
+# Where each block's convolutions are in torchvision's `features`.
+_BLOCKS = ((0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28))
+
+# By block, the (kernel, bias) of each convolution.
+VggWeights = list[list[tuple[np.ndarray, np.ndarray]]]
+
+
+def load(source: str = HUB_NAME) -> VggWeights:
+    found = pretrained.tensors(source, "features.")
+    try:
+        return [
+            [(found[f"features.{i}.weight"].transpose(2, 3, 1, 0), found[f"features.{i}.bias"]) for i in block]
+            for block in _BLOCKS
+        ]
+    except KeyError as missing:
+        raise InputError(f"{source}: has no {missing}, so it is not VGG-16; use {HUB_NAME}.") from None
+
+
+def features(weights: VggWeights, image: jax.Array) -> list[jax.Array]:
+    """The last ReLU of each of the five blocks, for N x H x W x 3 images in 0..1 of 16 pixels or more."""
+    hidden = (image - pretrained.IMAGENET_MEAN) / pretrained.IMAGENET_DEVIATION
+    outputs: list[jax.Array] = []
+    for block in weights:
+        if outputs:
+            hidden = max_pool(hidden[:, : hidden.shape[1] // 2 * 2, : hidden.shape[2] // 2 * 2])
+        for kernel, bias in block:
+            layout = ("NHWC", "HWIO", "NHWC")
+            hidden = jax.nn.relu(jax.lax.conv_general_dilated(hidden, jnp.asarray(kernel), (1, 1), "SAME", dimension_numbers=layout) + bias)
+        outputs.append(hidden)
+    return outputs

@@ -1,0 +1,7 @@
+"""Objectives, `optimize_params`, the budgeted loop and its rivals."""
+
+from reen_jax.tune.optimize import Optimum, optimize_params
+from reen_jax.tune.proxy import Proxy, load_proxy
+from reen_jax.tune.run import Result, tune
+
+__all__ = ["Optimum", "Proxy", "Result", "load_proxy", "optimize_params", "tune"]
