@@ -1,5 +1,6 @@
 """RGB image files, and the conversion between integer codes and 0..1."""
 
+import tokenize
 from pathlib import Path
 
 import cv2
@@ -20,7 +21,7 @@ def decode(path: Path) -> np.ndarray:
         if path.suffix.lower() == ".npy":
             return np.load(path, mmap_mode="r")
         image = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
-    except (ValueError, EOFError, SyntaxError, cv2.error):
+    except (ValueError, EOFError, SyntaxError, tokenize.TokenError, cv2.error):
         image = None
     if image is None:
         raise InputError(f"{path}: truncated, or not a {path.suffix[1:].upper()} file; save it again.")

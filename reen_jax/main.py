@@ -54,14 +54,21 @@ def _parse(argv: list[str]) -> list[str]:
         elif index and argv[index - 1] == "--config":
             argv[index] = _find_config(word)
     try:
-        return app.parse_flags_with_usage(argv)
-    except (AttributeError, KeyError, OSError) as error:
-        raise InputError(" ".join(str(error).split())) from None
+        return flags.FLAGS(argv)
+    except (flags.Error, AttributeError, KeyError) as error:
+        cause = error.__context__ if isinstance(error.__context__, KeyError) else error
+        # ml_collections puts the whole traceback of a config file's error into its message.
+        message = " ".join(str(cause.args[0]).rpartition(f"{InputError.__name__}: ")[2].split())
+        raise InputError(
+            f"unknown config key {message}" if isinstance(cause, KeyError) else message
+        ) from None
 
 
 def _main(argv: list[str]) -> None:
     if _CONFIG.value is None or argv[1:]:
-        raise app.UsageError(f"unexpected argument {argv[1]!r}" if argv[1:] else "give --config=configs/<job>.py")
+        raise app.UsageError(
+            f"unexpected argument {argv[1]!r}" if argv[1:] else "give --config=configs/<job>.py"
+        )
     logging.set_verbosity(logging.WARNING)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reen_jax"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))

@@ -41,14 +41,20 @@ def claim(workdir: files.PathLike | None, identity: Mapping[str, Any]) -> Iterat
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        raise InputError(f"{folder}: another process is running there; wait for it, or give another workdir.") from None
+        raise InputError(
+            f"{folder}: another process is running there; wait for it, or give another workdir."
+        ) from None
     try:
         if marker.exists():
             stored = json.loads(marker.read_bytes())
             files.require_version(marker, stored.get("version"), VERSION)
-            changed = sorted(key for key in {*wanted, *stored["inputs"]} if wanted.get(key) != stored["inputs"].get(key))
+            changed = sorted(
+                key for key in {*wanted, *stored["inputs"]} if wanted.get(key) != stored["inputs"].get(key)
+            )
             if changed and _holds_work(folder):
-                raise InputError(f"{folder}: holds a different run (changed: {', '.join(changed)}); give a new workdir.")
+                raise InputError(
+                    f"{folder}: holds a different run (changed: {', '.join(changed)}); give a new workdir."
+                )
         files.write_json(marker, {"version": VERSION, "inputs": wanted})
         for partial in folder.rglob(".*.partial"):
             partial.unlink()

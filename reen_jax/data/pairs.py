@@ -69,12 +69,16 @@ class Pairs:
         self._planned = []
         for index, scene in enumerate(self.scenes):
             for params in map(space.decode, points[index :: len(self.scenes)]):
-                first = self._add(Job(scene, params | renderer.isp.reconstruction)) if self.has_stages else None
+                first = (
+                    self._add(Job(scene, params | renderer.isp.reconstruction)) if self.has_stages else None
+                )
                 self._planned.append(Pair(scene, space.encode(params), self._add(Job(scene, params)), first))
         self._held_out_scenes = set(held_out)
         self.image = functools.lru_cache(96)(renderer.store.image)
         self.planes = functools.lru_cache(48)(lambda scene: np.load(self._planes_path(scene), mmap_mode="r"))
-        self._cells = functools.lru_cache(4096)(lambda scene: views.cells(self.planes(scene), self.start_render(scene)))
+        self._cells = functools.lru_cache(4096)(
+            lambda scene: views.cells(self.planes(scene), self.start_render(scene))
+        )
 
     def _add(self, job: Job) -> str:
         key = self._renderer.key(job)
@@ -102,7 +106,9 @@ class Pairs:
                 renderer.render({key: self._jobs[key]}, bar.update)
                 if isinstance(failure := store.get(key), Failure):
                     store.forget(key)
-                    raise InputError(f"the ISP fails at the start settings on {scene.name}: {failure.message}; see {failure.log}.")
+                    raise InputError(
+                        f"the ISP fails at the start settings on {scene.name}: {failure.message}; see {failure.log}."
+                    )
                 if not self._planes_path(scene).exists():
                     with files.atomic(self._planes_path(scene)) as stream:
                         np.save(stream, renderer.isp.geometry.apply(scene.frame().planes(), cell=2))
@@ -111,7 +117,11 @@ class Pairs:
     @functools.cached_property
     def _finished(self) -> list[Pair]:
         store = self._renderer.store
-        good = [p for p in self._planned if not any("error" in store.record(key) for key in (p.final, p.reconstructed) if key)]
+        good = [
+            p
+            for p in self._planned
+            if not any("error" in store.record(key) for key in (p.final, p.reconstructed) if key)
+        ]
         if not good:
             raise InputError(f"{store.folder}: every render but the start's failed; see the logs there.")
         return good
@@ -135,12 +145,18 @@ class Pairs:
         """A random patch, `size` pixels square, of one of `pairs`."""
         pair = pairs[rng.integers(len(pairs))]
         start = self.start_render(pair.scene)
-        top, left = views.snap(rng.integers(0, np.subtract(start.shape[:2], size) + views.GRID), start.shape, (size, size))
+        top, left = views.snap(
+            rng.integers(0, np.subtract(start.shape[:2], size) + views.GRID), start.shape, (size, size)
+        )
 
         def patch(image: np.ndarray) -> np.ndarray:
             return images.to_unit(np.asarray(image)[top : top + size, left : left + size])
 
-        planes = np.asarray(self.planes(pair.scene))[top // 2 : (top + size) // 2, left // 2 : (left + size) // 2]
+        planes = np.asarray(self.planes(pair.scene))[
+            top // 2 : (top + size) // 2, left // 2 : (left + size) // 2
+        ]
         final = patch(self.image(pair.final))
         first = patch(self.image(pair.reconstructed)) if pair.reconstructed else final
-        return Example(Capture(planes, patch(start), self._cells(pair.scene)), np.float32(pair.point), first, final)
+        return Example(
+            Capture(planes, patch(start), self._cells(pair.scene)), np.float32(pair.point), first, final
+        )

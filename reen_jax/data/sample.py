@@ -35,7 +35,9 @@ def photos() -> dict[str, np.ndarray]:
 def fit(photo: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """`photo` scaled to cover `size` (height, width), and cropped to it about its centre."""
     scale = max(size[0] / photo.shape[0], size[1] / photo.shape[1])
-    scaled = cv2.resize(photo, [int(np.ceil(side * scale)) for side in photo.shape[1::-1]], interpolation=cv2.INTER_AREA)
+    scaled = cv2.resize(
+        photo, [int(np.ceil(side * scale)) for side in photo.shape[1::-1]], interpolation=cv2.INTER_AREA
+    )
     top, left = (scaled.shape[0] - size[0]) // 2, (scaled.shape[1] - size[1]) // 2
     return scaled[top : top + size[0], left : left + size[1]]
 
@@ -45,12 +47,16 @@ def scenes(size: tuple[int, int] = (256, 384)) -> list[Scene]:
     made = []
     for index, (name, photo) in enumerate(photos().items()):
         reference = fit(photo, size)
-        frame = synthesis.capture(reference, synthesis.Camera(), _EXPOSURE, _NOISE, np.random.default_rng(index))
+        frame = synthesis.capture(
+            reference, synthesis.Camera(), _EXPOSURE, _NOISE, np.random.default_rng(index)
+        )
         made.append(Scene.from_arrays(name, frame, reference))
     return made
 
 
-def _varied(photo: np.ndarray, size: tuple[int, int], exposure: tuple[float, float], seed: int) -> tuple[np.ndarray, Frame]:
+def _varied(
+    photo: np.ndarray, size: tuple[int, int], exposure: tuple[float, float], seed: int
+) -> tuple[np.ndarray, Frame]:
     rng = np.random.default_rng(seed)
     turned = np.rot90(photo, rng.integers(4))[:, :: rng.choice([-1, 1])]
     tall = rng.uniform(0.4, 1) * min(turned.shape[0], turned.shape[1] * size[0] / size[1])
@@ -63,7 +69,9 @@ def _varied(photo: np.ndarray, size: tuple[int, int], exposure: tuple[float, flo
 
     camera = synthesis.Camera(white_balance=(log_uniform(1.1, 2.6), log_uniform(1.1, 3.0)))
     shot = log_uniform(5e-5, 2e-3)
-    return reference, synthesis.capture(reference, camera, log_uniform(*exposure), synthesis.Noise(shot, shot**0.5 / 10), rng)
+    return reference, synthesis.capture(
+        reference, camera, log_uniform(*exposure), synthesis.Noise(shot, shot**0.5 / 10), rng
+    )
 
 
 def varied_scenes(

@@ -34,7 +34,9 @@ class Capture(NamedTuple):
 
 def _instances(folder: Path) -> list[tuple[Path, re.Match[str]]]:
     candidates = [*files.entries(folder), *files.entries(files.child(folder, "Data"))]
-    return [(path, match) for path in candidates if (match := _INSTANCE.fullmatch(path.name)) and path.is_dir()]
+    return [
+        (path, match) for path in candidates if (match := _INSTANCE.fullmatch(path.name)) and path.is_dir()
+    ]
 
 
 def is_sidd(folder: Path) -> bool:
@@ -47,13 +49,26 @@ def captures(folder: Path) -> list[Capture]:
         for noisy in files.with_suffix(instance, (".mat",)):
             if "NOISY_RAW" not in noisy.name.upper():
                 continue
-            partners = [files.child(instance, noisy.name.upper().replace("NOISY", kind)) for kind in ("GT", "METADATA")]
+            partners = [
+                files.child(instance, noisy.name.upper().replace("NOISY", kind))
+                for kind in ("GT", "METADATA")
+            ]
             for partner in partners:
                 if not partner.is_file():
                     raise InputError(f"{partner}: missing; unpack SIDD's archive again.")
-            found.append(Capture(f"{instance.name}_{noisy.stem[-3:]}", match[1], _PATTERNS[match[2].upper()], noisy, *partners))
+            found.append(
+                Capture(
+                    f"{instance.name}_{noisy.stem[-3:]}",
+                    match[1],
+                    _PATTERNS[match[2].upper()],
+                    noisy,
+                    *partners,
+                )
+            )
     if not found:
-        raise InputError(f"{folder}: has SIDD's folders but no NOISY_RAW files; download the Raw-RGB set, not the sRGB one.")
+        raise InputError(
+            f"{folder}: has SIDD's folders but no NOISY_RAW files; download the Raw-RGB set, not the sRGB one."
+        )
     return found
 
 
@@ -68,7 +83,10 @@ def read_colour(path: Path) -> Mapping[str, Any]:
     except (OSError, ValueError, KeyError, scipy.io.matlab.MatReadError):
         raise InputError(f"{path}: truncated, or not SIDD metadata; unpack the archive again.") from None
     to_srgb = colour.camera_to_srgb(np.reshape(matrix, (3, 3))).round(4)
-    return {"white_balance": (float(green / red), float(green / blue)), "color_matrix": tuple(map(tuple, to_srgb.tolist()))}
+    return {
+        "white_balance": (float(green / red), float(green / blue)),
+        "color_matrix": tuple(map(tuple, to_srgb.tolist())),
+    }
 
 
 def read_frame(capture: Capture, path: Path) -> Frame:
@@ -80,7 +98,9 @@ def read_frame(capture: Capture, path: Path) -> Frame:
             # MATLAB stores columns first. Only the S6's pattern would show a missed transpose.
             values = np.nan_to_num(file["x"][()].T)
     except (OSError, KeyError):
-        raise InputError(f"{path}: truncated, or not a MAT v7.3 file with a variable x; unpack the archive again.") from None
+        raise InputError(
+            f"{path}: truncated, or not a MAT v7.3 file with a variable x; unpack the archive again."
+        ) from None
     top = 2**BIT_DEPTH - 1
     mosaic = np.rint(np.clip(values, 0, 1) * top).astype(np.uint16, order="C")
     return Frame(mosaic, capture.pattern, BIT_DEPTH, 0, top, **read_colour(capture.metadata))

@@ -34,7 +34,9 @@ class SiddRaw(tfds.core.GeneratorBasedBuilder):
             "white_balance": tfds.features.Tensor(shape=(2,), dtype=np.float32),
             "color_matrix": tfds.features.Tensor(shape=(3, 3), dtype=np.float32),
         }
-        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features), description=self.__doc__)
+        return tfds.core.DatasetInfo(
+            builder=self, features=tfds.features.FeaturesDict(features), description=self.__doc__
+        )
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
         splits: dict[str, list[sidd.Capture]] = {}
@@ -46,5 +48,7 @@ class SiddRaw(tfds.core.GeneratorBasedBuilder):
         for capture in captures:
             noisy, clean = (sidd.read_frame(capture, path) for path in (capture.noisy, capture.clean))
             example = {"name": capture.name, "scene": capture.scene, "pattern": capture.pattern}
-            colours = {name: np.array(getattr(noisy, name), np.float32) for name in ("white_balance", "color_matrix")}
+            colours = {
+                name: np.array(getattr(noisy, name), np.float32) for name in ("white_balance", "color_matrix")
+            }
             yield capture.name, example | colours | {"noisy": noisy.mosaic, "clean": clean.mosaic}

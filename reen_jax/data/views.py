@@ -67,7 +67,9 @@ def cut(image: np.ndarray, corners: np.ndarray, size: Sequence[int]) -> np.ndarr
 
 def cells(planes: np.ndarray, start: np.ndarray) -> np.ndarray:
     """`Capture.cells` of one window, from the whole frame's planes and start render."""
-    rows, columns = (((np.arange(_CELLS_PER_SIDE) + 0.5) / _CELLS_PER_SIDE * side).astype(int) for side in planes.shape[:2])
+    rows, columns = (
+        ((np.arange(_CELLS_PER_SIDE) + 0.5) / _CELLS_PER_SIDE * side).astype(int) for side in planes.shape[:2]
+    )
     sampled = planes[np.ix_(rows, columns)], images.to_unit(start[np.ix_(2 * rows, 2 * columns)])
     return np.concatenate(sampled, axis=-1).reshape(-1, 7)
 
@@ -111,7 +113,9 @@ def make(
         reference: The whole reference, if there is one.
     """
     marked = np.reshape([region.centre[::-1] for region in regions], (-1, 2)) - np.divide(size, 2)
-    corners = np.concatenate([snap(marked, start.shape, size, 2), _spread(count - len(regions), start.shape, size)])
+    corners = np.concatenate(
+        [snap(marked, start.shape, size, 2), _spread(count - len(regions), start.shape, size)]
+    )
     capture = Capture(
         planes=cut(planes, corners // 2, (size[0] // 2, size[1] // 2)),
         start=images.to_unit(cut(start, corners, size)),

@@ -23,7 +23,9 @@ def locate_function(reference: str, folder: Path, source: object) -> tuple[Path,
     """The file and the name that `file.py:name` or `module:name` refers to."""
     where, _, name = reference.rpartition(":")
     if not where or not name.isidentifier():
-        raise InputError(f"{source}: write the function as `file.py:name` or `module:name`, not {reference!r}.")
+        raise InputError(
+            f"{source}: write the function as `file.py:name` or `module:name`, not {reference!r}."
+        )
     for path in (folder / where, folder / f"{where.replace('.', '/')}.py"):
         if path.is_file():
             return path, name

@@ -35,7 +35,11 @@ class _ConfiguredIsp(Isp):
     def _start_config(self, frame: Frame) -> Config:
         config = self._user_config or infinite_config.default(frame)
         values = dict(paper_space.ALL_ON) if self.description.space == "paper" else {}
-        values |= {name: spec.default for name, spec in self.description.parameters.items() if spec.default is not None}
+        values |= {
+            name: spec.default
+            for name, spec in self.description.parameters.items()
+            if spec.default is not None
+        }
         return infinite_config.with_values(config, values)
 
     def config(self, frame: Frame, params: Params) -> Config:
@@ -55,7 +59,8 @@ class _ConfiguredIsp(Isp):
 
     def check_alike(self, first: Frame, other: Frame) -> None:
         if self._user_config is None and (
-            other.bit_depth != first.bit_depth or (other.white_balance is None) != (first.white_balance is None)
+            other.bit_depth != first.bit_depth
+            or (other.white_balance is None) != (first.white_balance is None)
         ):
             raise InputError(
                 f"{other.path or 'a frame'} and {first.path or 'another'} differ in bit depth or in having a white "
@@ -65,7 +70,9 @@ class _ConfiguredIsp(Isp):
     def complete(self, frame: Frame, params: Mapping[str, Any]) -> Params:
         """Any setting of the configuration may be named, not only those that are tuned."""
         self.check(frame)
-        params = {name: value.item() if isinstance(value, np.generic) else value for name, value in params.items()}
+        params = {
+            name: value.item() if isinstance(value, np.generic) else value for name, value in params.items()
+        }
         infinite_config.check(self.config(frame, params), "settings")
         return params
 
@@ -77,7 +84,9 @@ class _ConfiguredIsp(Isp):
         for name in names:
             entry = {"default": infinite_config.get(config, name)} | table.get(name, {})
             # Links to parameters that the user left out go with them.
-            entry["needs"] = {other: value for other, value in entry.get("needs", {}).items() if other in names}
+            entry["needs"] = {
+                other: value for other, value in entry.get("needs", {}).items() if other in names
+            }
             if isinstance(entry.get("max"), str) and entry["max"] not in names:
                 entry["max"] = infinite_config.get(config, entry["max"])
             given = listed[name].model_dump(exclude_unset=True) if name in listed else {}
@@ -99,15 +108,27 @@ class _ConfiguredIsp(Isp):
         infinite_config.check(config, source)
 
     def export(self, frame: Frame, params: Params) -> tuple[str, bytes, bytes]:
-        before = self._config_path.read_bytes() if self._config_path else yamlfile.dump(infinite_config.default(frame)).encode()
-        return ".yml", before, yamlfile.edit(before, infinite_config.with_values(self._start_config(frame), params))
+        before = (
+            self._config_path.read_bytes()
+            if self._config_path
+            else yamlfile.dump(infinite_config.default(frame)).encode()
+        )
+        return (
+            ".yml",
+            before,
+            yamlfile.edit(before, infinite_config.with_values(self._start_config(frame), params)),
+        )
 
     def _program(self) -> Iterable[Path]:
         return [Path(infinite_config.__file__), *filter(None, [self._config_path])]
 
     def fingerprint(self) -> str:
         # A `default` in the description changes the start configuration even where it is not passed on.
-        starts = {name: spec.default for name, spec in self.description.parameters.items() if spec.default is not None}
+        starts = {
+            name: spec.default
+            for name, spec in self.description.parameters.items()
+            if spec.default is not None
+        }
         return files.digest([super().fingerprint(), starts])
 
 
@@ -137,7 +158,9 @@ class InfiniteIsp(_ConfiguredIsp):
         super().__init__(description, source, folder)
         self._checkout = self.locate(description.path)
         if not (self._checkout / "infinite_isp.py").is_file():
-            raise InputError(f"{source}: {self._checkout} has no infinite_isp.py; point `path` at the checkout's top.")
+            raise InputError(
+                f"{source}: {self._checkout} has no infinite_isp.py; point `path` at the checkout's top."
+            )
 
     def check(self, frame: Frame) -> None:
         super().check(frame)
@@ -148,7 +171,12 @@ class InfiniteIsp(_ConfiguredIsp):
             )
 
     def _program(self) -> Iterable[Path]:
-        return [*super()._program(), *sorted(self._checkout.glob("*.py")), self._checkout / "modules", self._checkout / "util"]
+        return [
+            *super()._program(),
+            *sorted(self._checkout.glob("*.py")),
+            self._checkout / "modules",
+            self._checkout / "util",
+        ]
 
     def _render(self, frame: Frame, params: Params) -> np.ndarray:
         arguments = {"checkout": str(self._checkout), "config": self.config(frame, params)}

@@ -46,7 +46,12 @@ def _plain(number: float) -> float:
 
 def sensor_info(frame: Frame) -> dict[str, Any]:
     height, width = frame.mosaic.shape
-    return {"bayer_pattern": frame.pattern.lower(), "bit_depth": frame.bit_depth, "width": width, "height": height}
+    return {
+        "bayer_pattern": frame.pattern.lower(),
+        "bit_depth": frame.bit_depth,
+        "width": width,
+        "height": height,
+    }
 
 
 def default(frame: Frame) -> dict[str, dict[str, Any]]:
@@ -82,11 +87,21 @@ def default(frame: Frame) -> dict[str, dict[str, Any]]:
         "dead_pixel_correction": off | {"dp_threshold": 2 ** (frame.bit_depth - 5)},
         "black_level_correction": on | {"is_linear": True} | levels,
         "oecf": off | {"r_lut": []},
-        "digital_gain": {"is_auto": True, "gain_array": [1, 2, 4, 8, 16, 32], "current_gain": 0, "ae_feedback": 0},
+        "digital_gain": {
+            "is_auto": True,
+            "gain_array": [1, 2, 4, 8, 16, 32],
+            "current_gain": 0,
+            "ae_feedback": 0,
+        },
         "lens_shading_correction": off,
         "bayer_noise_reduction": on | {"filter_window": 9} | sigmas,
         "auto_white_balance": on
-        | {"algorithm": "norm_2", "underexposed_percentage": 5, "overexposed_percentage": 0.1, "percentage": 3.5},
+        | {
+            "algorithm": "norm_2",
+            "underexposed_percentage": 5,
+            "overexposed_percentage": 0.1,
+            "percentage": 3.5,
+        },
         "white_balance": on | {"is_auto": True, "r_gain": red_gain, "b_gain": blue_gain},
         "demosaic": {},
         "color_correction_matrix": on
@@ -166,7 +181,9 @@ def check(config: Config, source: object) -> None:
 def check_supported(config: Config, source: object) -> None:
     for name in _NOT_BUILT_IN:
         if config[name]["is_enable"]:
-            raise InputError(f"{source}: the built-in ISP has no {name} module; turn it off or use `kind: infinite`.")
+            raise InputError(
+                f"{source}: the built-in ISP has no {name} module; turn it off or use `kind: infinite`."
+            )
 
 
 def stepped_gain(config: Config, index: int, feedback: float | None) -> int:

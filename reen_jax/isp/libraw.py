@@ -61,11 +61,15 @@ class LibrawIsp(Isp):
     bytes_per_value = 1
 
     def _specs(self, frame: Frame) -> dict[str, ParameterSpec]:
-        listed = {name: spec.model_dump(exclude_unset=True) for name, spec in self.description.parameters.items()}
+        listed = {
+            name: spec.model_dump(exclude_unset=True) for name, spec in self.description.parameters.items()
+        }
         for name in listed.keys() - _PARAMETERS.keys():
             raise InputError(unknown("LibRaw parameter", name, _PARAMETERS))
         left_out = {"lock": bool(listed)}
-        return {name: ParameterSpec(**entry | listed.get(name, left_out)) for name, entry in _PARAMETERS.items()}
+        return {
+            name: ParameterSpec(**entry | listed.get(name, left_out)) for name, entry in _PARAMETERS.items()
+        }
 
     def _program(self) -> Iterable[Path]:
         return [Path(__file__)]

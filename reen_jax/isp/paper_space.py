@@ -17,7 +17,9 @@ _OPTIONAL_MODULES = {
     "color_saturation_enhancement": _EN,
     "ldci": _EN,
 }
-ALL_ON: Params = {RENDER_3A: True, _ALGORITHM: "pca"} | {f"{name}.is_enable": True for name in _OPTIONAL_MODULES}
+ALL_ON: Params = {RENDER_3A: True, _ALGORITHM: "pca"} | {
+    f"{name}.is_enable": True for name in _OPTIONAL_MODULES
+}
 
 
 def _table(config: Config) -> dict[str, dict[str, Any]]:
@@ -25,7 +27,12 @@ def _table(config: Config) -> dict[str, dict[str, Any]]:
     table = {}
     for site in SITES if blc["is_enable"] and blc["is_linear"] else ():
         lowest = math.floor(blc[f"{site}_offset"]) + 1
-        table[f"black_level_correction.{site}_sat"] = _RE | {"min": lowest, "max": top, "type": "int", "affects": "colour"}
+        table[f"black_level_correction.{site}_sat"] = _RE | {
+            "min": lowest,
+            "max": top,
+            "type": "int",
+            "affects": "colour",
+        }
     for colour in "rgb":
         spatial = f"bayer_noise_reduction.{colour}_std_dev_s"
         table[spatial] = _RE | {"min": 1, "max": 12, "type": "int"}
@@ -50,7 +57,12 @@ def _admit(spec: dict[str, Any], start: float, config: Config) -> dict[str, Any]
     elif start > infinite_config.get(config, high):
         high = max(12, start)
     kind = spec.get("type") if start == int(start) else None
-    return spec | {"min": min(spec["min"], start), "max": high, "type": kind, "scale": "log" if start >= 0 else "linear"}
+    return spec | {
+        "min": min(spec["min"], start),
+        "max": high,
+        "type": kind,
+        "scale": "log" if start >= 0 else "linear",
+    }
 
 
 def specs(config: Config, variant: str) -> dict[str, dict[str, Any]]:
@@ -61,10 +73,15 @@ def specs(config: Config, variant: str) -> dict[str, dict[str, Any]]:
         variant: "paper" is the 18 parameters alone. "default" adds the switches that some of them need.
             "switches" also lets every optional module be turned off.
     """
-    table = {name: _admit(spec, infinite_config.get(config, name), config) for name, spec in _table(config).items()}
+    table = {
+        name: _admit(spec, infinite_config.get(config, name), config) for name, spec in _table(config).items()
+    }
     if variant == "paper":
         return table
-    switches = {RENDER_3A: _EN, _ALGORITHM: _EN | {"choices": infinite_config.AWB_ALGORITHMS, "needs": {RENDER_3A: True}}}
+    switches = {
+        RENDER_3A: _EN,
+        _ALGORITHM: _EN | {"choices": infinite_config.AWB_ALGORITHMS, "needs": {RENDER_3A: True}},
+    }
     for module, stage in _OPTIONAL_MODULES.items():
         if variant == "switches" or module == "ldci" or not config[module]["is_enable"]:
             switches[f"{module}.is_enable"] = stage

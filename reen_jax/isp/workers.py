@@ -128,6 +128,9 @@ def render(task: str, frame: Frame, arguments: dict[str, Any], timeout: float) -
     """Runs a task that takes a frame and returns an image."""
     with scratch() as folder:
         np.save(folder / "mosaic.npy", frame.mosaic)
-        fields = frame.metadata | {"quarter_turns": frame.quarter_turns, "path": frame.path and str(frame.path.resolve())}
+        fields = frame.metadata | {
+            "quarter_turns": frame.quarter_turns,
+            "path": frame.path and str(frame.path.resolve()),
+        }
         call(task, arguments | {"frame": fields}, folder, timeout)
         return np.load(folder / "image.npy")

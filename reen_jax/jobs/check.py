@@ -48,7 +48,9 @@ def _inspect_scenes(scenes: list[Scene], target: Isp) -> tuple[dict[str, Any], l
             found[scene.name] = facts = _inspect_frame(frame)
             print(
                 "{name}: {width}x{height}, {bit_depth}-bit {pattern}, black {black_level}, white {white_level}, values "
-                "{values[0]}..{values[1]}, {clipped_percent}% clipped, {black_percent}% black".format(name=scene.name, **facts)
+                "{values[0]}..{values[1]}, {clipped_percent}% clipped, {black_percent}% black".format(
+                    name=scene.name, **facts
+                )
             )
             if len(tiles) < _PREVIEWS:
                 tiles.append(pictures.tile(_preview(frame), scene.name, frame.quarter_turns))
@@ -70,8 +72,12 @@ def _changes_a_pixel(target: Isp, frame: Frame, space: Space, parameter: Paramet
             base = space.encode(dict(space.parameters[space.names.index(name)].needs) | dict(parameter.needs))
     before = target.render(frame, space.decode(base))
     index = space.names.index(parameter.name)
-    for end in sorted(parameter.levels if parameter.choices else (0, 1), key=lambda unit: -abs(unit - base[index])):  # type: ignore[arg-type]
-        if not np.array_equal(target.render(frame, space.decode(np.where(np.arange(len(space)) == index, end, base))), before):
+    for end in sorted(
+        parameter.levels if parameter.choices else (0, 1), key=lambda unit: -abs(unit - base[index])
+    ):  # type: ignore[arg-type]
+        if not np.array_equal(
+            target.render(frame, space.decode(np.where(np.arange(len(space)) == index, end, base))), before
+        ):
             return True
     return False
 

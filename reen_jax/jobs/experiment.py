@@ -25,6 +25,7 @@ from reen_jax.tune import Proxy, plan
 
 _SECTIONS = {"reconstruction": "re_stage", "enhancement": "en_stage", "joint": "joint"}
 _REMEMBERED_SCENES = 24
+_SCORED_PAIRS = 96
 
 Scores = dict[str, dict[str, float]]
 
@@ -59,13 +60,17 @@ def _scenes(config: ConfigDict) -> tuple[list[Scene], list[Scene]]:
         paths = files.with_suffix(Path(section.photos), images.SUFFIXES) if section.photos else None
         if paths == []:
             raise InputError(f"{section.photos}: no PNG, TIFF or JPEG photos; check data.photos.")
-        print(f"No scenes were given, so this runs on synthetic RAW made from {section.photos or 'the sample photos'}.")
+        print(
+            f"No scenes were given, so this runs on synthetic RAW made from {section.photos or 'the sample photos'}."
+        )
         photos = {path.stem: images.read(path) for path in paths} if paths else sample.photos()
         scenes = sample.varied_scenes(photos, 2 * section.images, config.sample_size, section.exposure)
     training, held_out = scene_sets.split(scenes, section.held_out, seed=0)
     training = scene_sets.spread_over_groups(training, section.images)
     held_out = scene_sets.spread_over_groups(held_out, max(1, round(section.images * section.held_out)))
-    return tuple([_cropped(s, section.crop) if section.crop else s for s in part] for part in (training, held_out))  # type: ignore[return-value]
+    return tuple(
+        [_cropped(s, section.crop) if section.crop else s for s in part] for part in (training, held_out)
+    )  # type: ignore[return-value]
 
 
 def architecture(config: ConfigDict) -> Architecture:
@@ -87,7 +92,10 @@ def _recipe(config: ConfigDict, stage: str, pairs: Pairs) -> Recipe:
     if stage == "joint":
         is_staged = pairs.has_stages and bool(config.model.enhancement)
         return dataclasses.replace(recipe, reconstruction_share=section.reconstruction_share * is_staged)
-    judged = {"discriminator_rate": section.discriminator_rate, "discriminator_widths": section.discriminator_widths}
+    judged = {
+        "discriminator_rate": section.discriminator_rate,
+        "discriminator_widths": section.discriminator_widths,
+    }
     return dataclasses.replace(recipe, adversarial=weights.adversarial, **judged)
 
 
@@ -112,7 +120,9 @@ class Experiment:
         recipe = dataclasses.asdict(_recipe(config, stage, self.pairs))
         identity = {"job": _SECTIONS[stage], "model": model, "recipe": recipe, "seed": config.seed}
         identity |= {"batch_size": section.batch_size, "patch": section.patch}
-        return identity | {"after": [self._identity(config, earlier) for earlier in self._before(config, stage)]}
+        return identity | {
+            "after": [self._identity(config, earlier) for earlier in self._before(config, stage)]
+        }
 
     def _before(self, config: ConfigDict, stage: str) -> list[str]:
         is_staged = stage == "joint" and self.pairs.has_stages and config.model.enhancement
@@ -130,24 +140,45 @@ class Experiment:
             start |= self.train(config, earlier)[0]
         identity, section = self._identity(config, stage), config[_SECTIONS[stage]]
         recipe = _recipe(config, stage, self.pairs)
-        with distributed.claim(self.folder / f"{identity['job']}-{files.digest(identity)[:8]}", identity) as folder:
-            options = {"batch_size": section.batch_size, "patch": section.patch, "interval": config.interval, "seed": config.seed}
+        with distributed.claim(
+            self.folder / f"{identity['job']}-{files.digest(identity)[:8]}", identity
+        ) as folder:
+            options = {
+                "batch_size": section.batch_size,
+                "patch": section.patch,
+                "interval": config.interval,
+                "seed": config.seed,
+            }
             frozen = self.vgg_weights if recipe.vgg else None
-            weights, scores = stages.train(self.network(config), recipe, self.pairs, folder, start=start, vgg_weights=frozen, **options)
+            weights, scores = stages.train(
+                self.network(config), recipe, self.pairs, folder, start=start, vgg_weights=frozen, **options
+            )
         return weights, scores, folder
 
     def proxy(self, config: ConfigDict, weights: Weights) -> Proxy:
-        proxy = Proxy(ProxyNetwork(architecture(config), self.pairs.space), weights, {}, geometry=self.renderer.isp.geometry)
+        proxy = Proxy(
+            ProxyNetwork(architecture(config), self.pairs.space),
+            weights,
+            {},
+            geometry=self.renderer.isp.geometry,
+        )
         scenes = [*self.training[:_REMEMBERED_SCENES], *self.held_out[:_REMEMBERED_SCENES]]
         return proxy.with_scenes({scene: self.pairs.start_render(scene) for scene in scenes})
 
     def fidelity(self, config: ConfigDict, weights: Weights) -> Scores:
-        chosen = self.pairs.held_out or self.pairs.training
-        return stages.fidelity(self.network(config), weights, self.pairs, chosen[:: -(-len(chosen) // 96)])
+        pairs = self.pairs
+        chosen = pairs.held_out or pairs.training
+        cases = (
+            (pairs.planes(pair.scene), pairs.start_render(pair.scene), pair.point, pairs.image(pair.final))
+            for pair in chosen[:: -(-len(chosen) // _SCORED_PAIRS)]
+        )
+        return stages.fidelity(self.network(config), weights, cases)
 
 
 @contextlib.contextmanager
-def open_experiment(config: ConfigDict, workdir: files.PathLike | None, needs_vgg: bool) -> Iterator[Experiment]:
+def open_experiment(
+    config: ConfigDict, workdir: files.PathLike | None, needs_vgg: bool
+) -> Iterator[Experiment]:
     """Checks the inputs, and generates the data if the workdir lacks it."""
     distributed.join(**config.distributed)
     target = isp.load(config.isp) if config.isp else isp.from_mapping({"kind": "builtin", "space": "paper"})
@@ -160,8 +191,13 @@ def open_experiment(config: ConfigDict, workdir: files.PathLike | None, needs_vg
         pixels = max(pixels, frame.mosaic.size)
     vgg_weights = vgg.load(config.loss.vgg_weights) if needs_vgg else None
     identity = {"job": "proxy", "ISP": target.fingerprint(), "parameters": files.digest(space.to_json())}
-    identity |= {"data": config.data.to_dict(), "scenes": files.digest([s.digest for s in (*training, *held_out)])}
-    points = draw_points(space, config.data.sets * (len(training) + len(held_out)), config.data.whole_share, seed=0)
+    identity |= {
+        "data": config.data.to_dict(),
+        "scenes": files.digest([s.digest for s in (*training, *held_out)]),
+    }
+    points = draw_points(
+        space, config.data.sets * (len(training) + len(held_out)), config.data.whole_share, seed=0
+    )
     with (
         distributed.claim(workdir, identity) as folder,
         open_renderer(target, folder / "renders", pixels, config.cluster) as renderer,

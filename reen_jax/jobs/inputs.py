@@ -39,7 +39,9 @@ def objective(text: str) -> Any:
         try:
             number = float(weight or 1)
         except ValueError:
-            raise InputError(f"objective: the weight in {entry!r} is not a number; write l1=1,ssim=0.2.") from None
+            raise InputError(
+                f"objective: the weight in {entry!r} is not a number; write l1=1,ssim=0.2."
+            ) from None
         weights[_term(name.strip())] = number
     return weights or None
 

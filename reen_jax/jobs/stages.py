@@ -17,7 +17,12 @@ def run(config: ConfigDict, workdir: files.PathLike | None = None) -> dict[str, 
     needs_vgg = bool(config.loss.vgg) and stage in ("reconstruction", "joint")
     with open_experiment(config, workdir, needs_vgg) as experiment:
         pairs, folders = experiment.pairs, [experiment.folder]
-        result: dict[str, Any] = {"version": 1, "job": config.job, "renders": pairs.renders, "is_held_out": bool(pairs.held_out)}
+        result: dict[str, Any] = {
+            "version": 1,
+            "job": config.job,
+            "renders": pairs.renders,
+            "is_held_out": bool(pairs.held_out),
+        }
         result["pairs"] = {"training": len(pairs.training), "held_out": len(pairs.held_out)}
         lines = [f"{len(pairs.training)} training and {len(pairs.held_out)} held-out pairs."]
         if stage:

@@ -38,7 +38,12 @@ def _end_to_end(config: ConfigDict) -> ConfigDict:
     sections = config.re_stage, config.en_stage, config.joint
     length = {f"joint.{key}": sum(section[key] for section in sections) for key in ("steps", "epochs")}
     model = {"model.reconstruction": config.baseline_widths, "model.enhancement": (), "model.pyramid": ()}
-    return _changed(config, length | model | {"loss.colour": 0.0, "loss.vgg": 0.0, "joint.learning_rate": config.re_stage.learning_rate})
+    return _changed(
+        config,
+        length
+        | model
+        | {"loss.colour": 0.0, "loss.vgg": 0.0, "joint.learning_rate": config.re_stage.learning_rate},
+    )
 
 
 def _render(experiment: Experiment, scene: Scene, params: Params) -> np.ndarray:
@@ -46,7 +51,9 @@ def _render(experiment: Experiment, scene: Scene, params: Params) -> np.ndarray:
     renderer.render({renderer.key(job): job})
     outcome = renderer.store.get(renderer.key(job))
     if isinstance(outcome, Failure):
-        raise InputError(f"the ISP fails on {scene.name}: {outcome.message}; see {outcome.log}, and narrow the ranges.")
+        raise InputError(
+            f"the ISP fails on {scene.name}: {outcome.message}; see {outcome.log}, and narrow the ranges."
+        )
     return outcome
 
 
@@ -56,24 +63,32 @@ def _reference(experiment: Experiment, scene: Scene) -> np.ndarray:
     return alignment.aligned_reference(scene, scene.frame(), experiment.renderer.isp.geometry)
 
 
-def _quality(experiment: Experiment, settings: list[Params], after: Callable = lambda image: image) -> dict[str, float]:
+def _quality(
+    experiment: Experiment, settings: list[Params], after: Callable = lambda image: image
+) -> dict[str, float]:
     """Mean scores of the real ISP on the held-out scenes, over `settings`."""
     rows = []
     for scene in experiment.held_out or experiment.training:
         reference = _reference(experiment, scene)
         for params in settings:
             image = after(_render(experiment, scene, params))
-            rows.append([metrics.over_frame(metric, image, reference) for metric in (metrics.psnr, metrics.ssim)])
+            rows.append(
+                [metrics.over_frame(metric, image, reference) for metric in (metrics.psnr, metrics.ssim)]
+            )
     return dict(zip(("psnr", "ssim"), np.mean(rows, axis=0).tolist(), strict=True))
 
 
 def _tuned(experiment: Experiment, config: ConfigDict) -> dict[str, float]:
     """The quality of the settings that the paper's recipe finds on this config's proxy."""
     proxy = experiment.proxy(config, experiment.train(config, "joint")[0])
-    scenes = [scene.with_reference(_reference(experiment, scene)) for scene in experiment.training[:_TUNING_SCENES]]
+    scenes = [
+        scene.with_reference(_reference(experiment, scene)) for scene in experiment.training[:_TUNING_SCENES]
+    ]
     steps = config.tuning.steps or config.tuning.epochs * len(experiment.pairs.training)
     options = {"starts": 1, "steps": steps, "learning_rate": config.tuning.learning_rate, "seed": config.seed}
-    return _quality(experiment, [tune.optimize_params(proxy, scenes, "l1", paper_recipe=True, **options).params])
+    return _quality(
+        experiment, [tune.optimize_params(proxy, scenes, "l1", paper_recipe=True, **options).params]
+    )
 
 
 def _bm3d(image: np.ndarray) -> np.ndarray:
@@ -90,14 +105,22 @@ def _table2(experiment: Experiment, config: ConfigDict) -> Iterator[Row]:
         weights = experiment.train(variant, "joint")[0]
         scores = experiment.fidelity(variant, weights)
         size = {"million_weights": generators.count_weights(weights) / 1e6}
-        yield name, scores["proxy"] | size | {"gflops_512x512": generators.count_flops(experiment.network(variant)) / 1e9}
+        yield (
+            name,
+            scores["proxy"]
+            | size
+            | {"gflops_512x512": generators.count_flops(experiment.network(variant)) / 1e9},
+        )
     yield "The start's render", scores["start_render"]
 
 
 def _table3(experiment: Experiment, config: ConfigDict) -> Iterator[Row]:
     space, rng = experiment.pairs.space, np.random.default_rng(config.seed)
     own = inputs.settings(config.params, experiment.renderer.isp, experiment.training[0].frame())
-    yield "Random", _quality(experiment, [space.decode(point) for point in rng.random((_RANDOM_DRAWS, len(space)))])
+    yield (
+        "Random",
+        _quality(experiment, [space.decode(point) for point in rng.random((_RANDOM_DRAWS, len(space)))]),
+    )
     yield "Default", _quality(experiment, [{}])
     if importlib.util.find_spec("bm3d"):
         yield "Default + BM3D", _quality(experiment, [{}], _bm3d)
@@ -132,7 +155,9 @@ def run(config: ConfigDict, workdir: files.PathLike | None = None) -> dict[str, 
             for name, scores in table(experiment, _changed(config, {"seed": seed})):
                 rows.setdefault(name, []).append(scores)
         result = {"version": 1, "job": config.job, "is_held_out": bool(experiment.held_out), "rows": rows}
-        text = tables.markdown(rows) + ("" if experiment.held_out else "\nToo few scenes: these scores are NOT held out.\n")
+        text = tables.markdown(rows) + (
+            "" if experiment.held_out else "\nToo few scenes: these scores are NOT held out.\n"
+        )
         files.write_json(experiment.folder / "result.json", result)
         files.write_bytes(experiment.folder / f"{config.job}.md", text.encode())
     print(f"{text}\nFiles: {experiment.folder}")

@@ -29,7 +29,9 @@ class Discriminator(nn.Module):
         for layer, width in enumerate(self.widths):
             # A shuffle and a 2 x 2 convolution are a strided 4 x 4 one, with a faster gradient on a CPU.
             if layer:
-                hidden = space_to_depth(jnp.pad(hidden, [(0, 0), *((0, side % 2) for side in hidden.shape[1:3]), (0, 0)]))
+                hidden = space_to_depth(
+                    jnp.pad(hidden, [(0, 0), *((0, side % 2) for side in hidden.shape[1:3]), (0, 0)])
+                )
             hidden = nn.leaky_relu(nn.Conv(width, (2, 2), dtype=self.dtype)(hidden), 0.2)
         if self.is_global:
             hidden = nn.leaky_relu(nn.Dense(self.widths[-1], dtype=self.dtype)(hidden.mean(axis=(1, 2))), 0.2)

@@ -35,11 +35,15 @@ class _Condition(nn.Module):
     def __call__(self, features: jax.Array, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
         features = 3 * features
         settings = nn.gelu(nn.Dense(_CONDITION_WIDTH)(features))
-        log_gains = nn.Dense(4, kernel_init=nn.initializers.zeros)(jnp.concatenate([features, settings], axis=-1))
+        log_gains = nn.Dense(4, kernel_init=nn.initializers.zeros)(
+            jnp.concatenate([features, settings], axis=-1)
+        )
         seen = jnp.concatenate([_tone(cells[..., :4], log_gains[:, None]), 2 * cells[..., 4:] - 1], axis=-1)
         for _ in range(2):
             seen = nn.leaky_relu(Film()(nn.Dense(_CELL_WIDTH)(seen), settings), 0.2)
-        hidden = nn.gelu(nn.Dense(_CONDITION_WIDTH)(jnp.concatenate([settings, 2 * seen.mean(axis=1)], axis=-1)))
+        hidden = nn.gelu(
+            nn.Dense(_CONDITION_WIDTH)(jnp.concatenate([settings, 2 * seen.mean(axis=1)], axis=-1))
+        )
         condition = jnp.concatenate([features, nn.gelu(nn.Dense(_CONDITION_WIDTH)(hidden))], axis=-1)
         return condition, log_gains + nn.Dense(4, kernel_init=nn.initializers.zeros)(condition)
 
@@ -115,7 +119,9 @@ def predict(network: ProxyNetwork, weights: Weights, capture: Capture, point: ja
 def blank_inputs(space: Space, size: int) -> tuple[Capture, np.ndarray]:
     """One black window of `size` pixels, and the start settings."""
     planes, start = np.zeros((size // 2, size // 2, 4), np.float32), np.zeros((size, size, 3), np.uint8)
-    return views.make(planes, start, None, count=1, size=(size, size)).capture, np.float32(space.start_point)[None]
+    return views.make(planes, start, None, count=1, size=(size, size)).capture, np.float32(space.start_point)[
+        None
+    ]
 
 
 @functools.partial(jax.jit, static_argnums=0)

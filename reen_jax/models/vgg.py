@@ -20,7 +20,10 @@ def load(source: str = HUB_NAME) -> VggWeights:
     found = pretrained.tensors(source, "features.")
     try:
         return [
-            [(found[f"features.{i}.weight"].transpose(2, 3, 1, 0), found[f"features.{i}.bias"]) for i in block]
+            [
+                (found[f"features.{i}.weight"].transpose(2, 3, 1, 0), found[f"features.{i}.bias"])
+                for i in block
+            ]
             for block in _BLOCKS
         ]
     except KeyError as missing:
@@ -36,6 +39,11 @@ def features(weights: VggWeights, image: jax.Array) -> list[jax.Array]:
             hidden = max_pool(hidden[:, : hidden.shape[1] // 2 * 2, : hidden.shape[2] // 2 * 2])
         for kernel, bias in block:
             layout = ("NHWC", "HWIO", "NHWC")
-            hidden = jax.nn.relu(jax.lax.conv_general_dilated(hidden, jnp.asarray(kernel), (1, 1), "SAME", dimension_numbers=layout) + bias)
+            hidden = jax.nn.relu(
+                jax.lax.conv_general_dilated(
+                    hidden, jnp.asarray(kernel), (1, 1), "SAME", dimension_numbers=layout
+                )
+                + bias
+            )
         outputs.append(hidden)
     return outputs

@@ -88,7 +88,9 @@ def read(path: Path, sensor: Sensor) -> np.ndarray:
         )
     index = sensor.frame or 0
     if index >= count:
-        raise InputError(f"{path}: holds {count} frames, so `frame` must be from 0 to {count - 1}, not {index}.")
+        raise InputError(
+            f"{path}: holds {count} frames, so `frame` must be from 0 to {count - 1}, not {index}."
+        )
     rows = np.fromfile(path, np.uint8, expected, offset=sensor.offset + index * expected)
     rows = np.ascontiguousarray(rows.reshape(layout.height, -1)[:, : layout.row_bytes])
     if sensor.packing == "none":

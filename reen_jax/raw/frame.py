@@ -38,9 +38,13 @@ def merge(planes: np.ndarray, pattern: str) -> np.ndarray:
 
 def check_size(height: int, width: int, source: object) -> None:
     if height * width > MAX_PIXELS:
-        raise InputError(f"{source}: {width}x{height} is over the limit of {MAX_PIXELS // 10**6} megapixels; crop it.")
+        raise InputError(
+            f"{source}: {width}x{height} is over the limit of {MAX_PIXELS // 10**6} megapixels; crop it."
+        )
     if height % 2 or width % 2 or min(height, width) < 2:
-        raise InputError(f"{source}: {width}x{height} is not whole Bayer cells; width and height must be even.")
+        raise InputError(
+            f"{source}: {width}x{height} is not whole Bayer cells; width and height must be even."
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -17,9 +17,15 @@ def join(coordinator: str, processes: int, process: int) -> None:
     if processes == 1:
         return
     if not coordinator or not 0 <= process < processes:
-        raise InputError(f"{processes} processes need distributed.coordinator=HOST:PORT and a process below {processes}.")
+        raise InputError(
+            f"{processes} processes need distributed.coordinator=HOST:PORT and a process below {processes}."
+        )
     jax.distributed.initialize(
-        coordinator, processes, process, cluster_detection_method="deactivate", coordinator_bind_address=coordinator
+        coordinator,
+        processes,
+        process,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator,
     )
 
 

@@ -39,8 +39,17 @@ def fit(
         return state.weights
     is_first = jax.process_index() == 0
     with (
-        contextlib.closing(tensorboardX.SummaryWriter(str(folder / "logs"), write_to_disk=is_first)) as writer,
-        tqdm.tqdm(desc=folder.name, total=steps, initial=int(state.step), leave=False, disable=not is_first) as bar,
+        contextlib.closing(
+            tensorboardX.SummaryWriter(str(folder / "logs"), write_to_disk=is_first)
+        ) as writer,
+        tqdm.tqdm(
+            desc=folder.name,
+            total=steps,
+            initial=int(state.step),
+            leave=False,
+            disable=not is_first,
+            mininterval=1,
+        ) as bar,
     ):
         while state.step < steps:
             began, first = time.monotonic(), int(state.step)

@@ -51,11 +51,15 @@ class Trainer:
 
     def __init__(self, loss: Loss, optimiser: optax.GradientTransformation, batch_size: int) -> None:
         if batch_size % jax.process_count():
-            raise InputError(f"batch_size {batch_size} cannot be shared among {jax.process_count()} processes; change it.")
+            raise InputError(
+                f"batch_size {batch_size} cannot be shared among {jax.process_count()} processes; change it."
+            )
         self._optimiser, self._share = optimiser, batch_size // jax.process_count()
         self._devices = max(n for n in range(1, jax.local_device_count() + 1) if self._share % n == 0)
         if jax.process_count() > 1 and self._devices < jax.local_device_count():
-            raise InputError(f"batch_size {batch_size} cannot be shared among {jax.device_count()} devices; change it.")
+            raise InputError(
+                f"batch_size {batch_size} cannot be shared among {jax.device_count()} devices; change it."
+            )
 
         def step(state: State, batch: Tree, frozen: Tree, expected_step: jax.Array) -> tuple[State, Terms]:
             (total, terms), gradient = jax.value_and_grad(loss, has_aux=True)(state.weights, batch, frozen)
@@ -76,8 +80,12 @@ class Trainer:
     def _batch(self, sample: Sampler, seed: int, step: int) -> Tree:
         """This process's share of a batch. Each example has its own seed, so the sharing changes nothing."""
         first = jax.process_index() * self._share
-        examples = [sample(np.random.default_rng([seed, step, first + index])) for index in range(self._share)]
-        return jax.tree.map(lambda *leaves: np.stack(leaves).reshape(self._devices, -1, *np.shape(leaves[0])), *examples)
+        examples = [
+            sample(np.random.default_rng([seed, step, first + index])) for index in range(self._share)
+        ]
+        return jax.tree.map(
+            lambda *leaves: np.stack(leaves).reshape(self._devices, -1, *np.shape(leaves[0])), *examples
+        )
 
     def _batches(self, sample: Sampler, seed: int, steps: range) -> Iterator[Tree]:
         with futures.ThreadPoolExecutor(1) as pool:
@@ -90,7 +98,13 @@ class Trainer:
                 yield ahead.popleft().result()
 
     def run(
-        self, state: State, sample: Sampler, until: int, seed: int, frozen: Tree = None, done: Callable[[], Any] = lambda: None
+        self,
+        state: State,
+        sample: Sampler,
+        until: int,
+        seed: int,
+        frozen: Tree = None,
+        done: Callable[[], Any] = lambda: None,
     ) -> tuple[State, dict[str, float]]:
         """Trains up to step `until`, and returns the state on the host with the mean of each logged term.
 
@@ -115,4 +129,6 @@ class Trainer:
         state, history = jax.device_get((state, history))
         if steps and state.step != until:
             raise Diverged(state)
-        return state, {name: float(np.mean([terms[name] for terms in history])) for name in (history or [{}])[0]}
+        return state, {
+            name: float(np.mean([terms[name] for terms in history])) for name in (history or [{}])[0]
+        }

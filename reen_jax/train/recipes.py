@@ -43,12 +43,16 @@ class Recipe:
 
 
 def _discriminator(network: ProxyNetwork, recipe: Recipe) -> Discriminator:
-    return Discriminator(recipe.discriminator_widths, is_global=recipe.stage == "enhancement", dtype=network.dtype)
+    return Discriminator(
+        recipe.discriminator_widths, is_global=recipe.stage == "enhancement", dtype=network.dtype
+    )
 
 
 def _shown(network: ProxyNetwork, stage: str, batch: Example) -> tuple[jax.Array, jax.Array]:
     """What a discriminator is conditioned on: the stage's input and its parameters."""
-    source = jnp.sqrt(jnp.clip(batch.capture.planes, 0, 1)) if stage == "reconstruction" else batch.reconstructed
+    source = (
+        jnp.sqrt(jnp.clip(batch.capture.planes, 0, 1)) if stage == "reconstruction" else batch.reconstructed
+    )
     return source, network.stage_features(batch.point, stage)
 
 
@@ -58,7 +62,9 @@ def predict(network: ProxyNetwork, stage: str, weights: Tree, batch: Example) ->
     if stage != "enhancement":
         outputs["reconstruction"] = bound.reconstruct(batch.capture, batch.point)
     if stage != "reconstruction":
-        outputs["enhancement"] = bound.enhance(batch.capture, batch.point, outputs.get("reconstruction", batch.reconstructed))
+        outputs["enhancement"] = bound.enhance(
+            batch.capture, batch.point, outputs.get("reconstruction", batch.reconstructed)
+        )
     return outputs
 
 
@@ -66,7 +72,9 @@ def wanted(stage: str, batch: Example) -> jax.Array:
     return batch.reconstructed if stage == "reconstruction" else batch.final
 
 
-def loss(network: ProxyNetwork, recipe: Recipe, weights: Tree, batch: Example, vgg_weights: Tree) -> tuple[jax.Array, Terms]:
+def loss(
+    network: ProxyNetwork, recipe: Recipe, weights: Tree, batch: Example, vgg_weights: Tree
+) -> tuple[jax.Array, Terms]:
     """The sum of every player's loss; each player's gradient comes from its own terms alone.
 
     In joint training the first generator feeds the second, so it gets the gradient of both stages' losses,
@@ -91,7 +99,9 @@ def loss(network: ProxyNetwork, recipe: Recipe, weights: Tree, batch: Example, v
 
         fake, own, fixed = outputs[recipe.stage], weights["discriminator"], jax.lax.stop_gradient
         terms["adversarial"] = recipe.adversarial * losses.generator(logits(fixed(own), fake))
-        terms["discriminator"] = losses.discriminator(logits(own, wanted(recipe.stage, batch)), logits(own, fixed(fake)))
+        terms["discriminator"] = losses.discriminator(
+            logits(own, wanted(recipe.stage, batch)), logits(own, fixed(fake))
+        )
     return jnp.asarray(sum(terms.values())), terms
 
 
@@ -99,14 +109,21 @@ def initial_weights(network: ProxyNetwork, recipe: Recipe, batch: Example, seed:
     fresh = generators.initial_weights(network, seed)
     weights = {"generator": fresh if recipe.stage == "joint" else {recipe.stage: fresh[recipe.stage]}}
     if recipe.adversarial:
-        key, inputs = jax.random.key(seed + 1, impl="rbg"), (batch.final, *_shown(network, recipe.stage, batch))
-        weights["discriminator"] = jax.device_get(jax.jit(_discriminator(network, recipe).init)(key, *inputs)["params"])
+        key, inputs = (
+            jax.random.key(seed + 1, impl="rbg"),
+            (batch.final, *_shown(network, recipe.stage, batch)),
+        )
+        weights["discriminator"] = jax.device_get(
+            jax.jit(_discriminator(network, recipe).init)(key, *inputs)["params"]
+        )
     return weights
 
 
 def optimiser(recipe: Recipe) -> optax.GradientTransformation:
     def adam(rate: float) -> optax.GradientTransformation:
-        falling = optax.warmup_cosine_decay_schedule(0, rate, min(100, recipe.steps // 10), recipe.steps, rate / 100)
+        falling = optax.warmup_cosine_decay_schedule(
+            0, rate, min(100, recipe.steps // 10), recipe.steps, rate / 100
+        )
         # One flat vector compiles and runs several times as fast as hundreds of small arrays.
         return optax.flatten(optax.adam(falling if recipe.decay else rate, *recipe.betas))
 

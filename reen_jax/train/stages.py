@@ -1,7 +1,7 @@
 """Trains the proxy's stages on generated pairs, and measures how well it stands in for the ISP."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 
 from reen_jax import images, metrics
 from reen_jax.data import views
-from reen_jax.data.pairs import Example, Pair, Pairs
+from reen_jax.data.pairs import Example, Pairs
 from reen_jax.models import generators, vgg
 from reen_jax.models.generators import ProxyNetwork, Weights
 from reen_jax.train import fit, loop, recipes
@@ -18,6 +18,9 @@ from reen_jax.train.recipes import Recipe
 _HELD_OUT_PIXELS = 600_000
 _PICTURED = 8
 _LARGEST_SCORED_SIDE = 1024
+
+# A whole frame's planes, its render at the start settings, a point, and its render there.
+Case = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -45,7 +48,10 @@ def train(
     """
     patch = min(patch, pairs.smallest_side)
     rng = np.random.default_rng(0)
-    examples = [pairs.sample(pairs.held_out or pairs.training, patch, rng) for _ in range(max(1, _HELD_OUT_PIXELS // patch**2))]
+    examples = [
+        pairs.sample(pairs.held_out or pairs.training, patch, rng)
+        for _ in range(max(1, _HELD_OUT_PIXELS // patch**2))
+    ]
     batch = jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
     real = np.asarray(recipes.wanted(recipe.stage, batch))
 
@@ -56,23 +62,41 @@ def train(
 
     weights = recipes.initial_weights(network, recipe, jax.tree.map(lambda leaf: leaf[:1], batch), seed)
     weights["generator"] = weights["generator"] | (start or {})
-    trainer = loop.Trainer(functools.partial(recipes.loss, network, recipe), recipes.optimiser(recipe), batch_size)
+    trainer = loop.Trainer(
+        functools.partial(recipes.loss, network, recipe), recipes.optimiser(recipe), batch_size
+    )
     sample = functools.partial(pairs.sample, pairs.training, patch)
-    trained = fit.fit(trainer, weights, sample, evaluate, folder, steps=recipe.steps, interval=interval, seed=seed, frozen=vgg_weights)
+    trained = fit.fit(
+        trainer,
+        weights,
+        sample,
+        evaluate,
+        folder,
+        steps=recipe.steps,
+        interval=interval,
+        seed=seed,
+        frozen=vgg_weights,
+    )
     return trained["generator"], {"start": evaluate(weights)[0], "trained": evaluate(trained)[0]}
 
 
-def fidelity(network: ProxyNetwork, weights: Weights, pairs: Pairs, chosen: Sequence[Pair]) -> dict[str, dict[str, float]]:
+def fidelity(network: ProxyNetwork, weights: Weights, cases: Iterable[Case]) -> dict[str, dict[str, float]]:
     """Mean scores against the real renders: of the "proxy", and of just returning the "start_render"."""
     rows: dict[str, list[list[float]]] = {"proxy": [], "start_render": []}
-    for pair in chosen:
-        start = pairs.start_render(pair.scene)
+    for planes, start, point, render in cases:
         height, width = (min(side // 2 * 2, _LARGEST_SCORED_SIDE) for side in start.shape[:2])
-        view = views.make(pairs.planes(pair.scene), start, None, count=1, size=(height, width))
-        predicted = generators.predict(network, weights, view.capture, np.float32(pair.point))
-        real = view.cut(pairs.image(pair.final))[0]
-        for name, image in (("proxy", images.from_unit(np.asarray(predicted)[0])), ("start_render", view.cut(start)[0])):
-            scores = [metrics.over_frame(metric, image, real) for metric in (metrics.psnr, metrics.weighted_ssim)]
+        view = views.make(planes, start, None, count=1, size=(height, width))
+        predicted = generators.predict(network, weights, view.capture, np.float32(point))
+        real = view.cut(render)[0]
+        for name, image in (
+            ("proxy", images.from_unit(np.asarray(predicted)[0])),
+            ("start_render", view.cut(start)[0]),
+        ):
+            scores = [
+                metrics.over_frame(metric, image, real) for metric in (metrics.psnr, metrics.weighted_ssim)
+            ]
             rows[name].append([min(scores[0], 50), scores[1], metrics.histogram_correlation(image, real)])
     names = ("psnr", "weighted_ssim", "histogram_correlation")
-    return {name: dict(zip(names, np.mean(values, axis=0).tolist(), strict=True)) for name, values in rows.items()}
+    return {
+        name: dict(zip(names, np.mean(values, axis=0).tolist(), strict=True)) for name, values in rows.items()
+    }

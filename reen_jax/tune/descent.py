@@ -32,12 +32,16 @@ class Schedule(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _adam(loss: PointLoss, arrays: Any, points: jax.Array, low: jax.Array, high: jax.Array, schedule: Schedule) -> jax.Array:
+def _adam(
+    loss: PointLoss, arrays: Any, points: jax.Array, low: jax.Array, high: jax.Array, schedule: Schedule
+) -> jax.Array:
     adam = optax.scale_by_adam(b2=schedule.b2, eps=1e-12)
 
     def step(index: jax.Array, carry: tuple[jax.Array, optax.OptState]) -> tuple[jax.Array, optax.OptState]:
         points, state = carry
-        direction, state = adam.update(jax.vmap(jax.grad(loss), (0, None, None))(points, arrays, index), state)
+        direction, state = adam.update(
+            jax.vmap(jax.grad(loss), (0, None, None))(points, arrays, index), state
+        )
         rate = schedule.learning_rate * schedule.final_share ** (index / schedule.steps) * (high - low)
         if schedule.turns is not None:
             rate *= schedule.turns[index % len(schedule.turns)]
@@ -54,7 +58,11 @@ def discrete(space: Space) -> dict[int, np.ndarray]:
 def _round(values: np.ndarray, levels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The first start goes to the nearest level; the others to either neighbour, the nearer more often."""
     dither = rng.uniform(-0.5, 0.5, len(values)) * (np.arange(len(values)) > 0)
-    return levels[np.rint(np.interp(values, levels, np.arange(len(levels))) + dither).clip(0, len(levels) - 1).astype(int)]
+    return levels[
+        np.rint(np.interp(values, levels, np.arange(len(levels))) + dither)
+        .clip(0, len(levels) - 1)
+        .astype(int)
+    ]
 
 
 def descend(
@@ -78,7 +86,9 @@ def descend(
     levels = discrete(space)
     for index, allowed in levels.items():
         inside = allowed[(allowed >= box[0][index] - 1e-6) & (allowed <= box[1][index] + 1e-6)]
-        points[:, index] = low[:, index] = high[:, index] = _round(points[:, index], inside if len(inside) else allowed, rng)
+        points[:, index] = low[:, index] = high[:, index] = _round(
+            points[:, index], inside if len(inside) else allowed, rng
+        )
     if 0 < len(levels) < len(space):
         again = schedule._replace(steps=schedule.steps // 2, learning_rate=schedule.learning_rate / 2)
         points = np.asarray(_adam(loss, arrays, points, low, high, again))

@@ -54,7 +54,14 @@ class Interpolant(NamedTuple):
 
 def prior(features: int) -> Variogram:
     slope, reach, coupling = (jnp.full(features, np.log(value), jnp.float32) for value in (0.05, 0.25, 0.1))
-    return Variogram(slope, reach, coupling, jnp.log(jnp.float32(0.05)), jnp.log(jnp.float32(_ROUNDING_VARIANCE)), jnp.zeros((features, features)))
+    return Variogram(
+        slope,
+        reach,
+        coupling,
+        jnp.log(jnp.float32(0.05)),
+        jnp.log(jnp.float32(_ROUNDING_VARIANCE)),
+        jnp.zeros((features, features)),
+    )
 
 
 def _saturating(square: jax.Array, reach: jax.Array) -> jax.Array:
@@ -98,14 +105,18 @@ def covariance(variogram: Variogram, anchor: jax.Array, first: jax.Array, second
     return to_first[:, None] + to_second - _semivariance_of(variogram, first[:, None] - second, mixed_moves)
 
 
-def _own_covariance(variogram: Variogram, anchor: jax.Array, features: jax.Array, used: jax.Array) -> jax.Array:
+def _own_covariance(
+    variogram: Variogram, anchor: jax.Array, features: jax.Array, used: jax.Array
+) -> jax.Array:
     matrix = covariance(variogram, anchor, features, features)
     # The share of the diagonal covers float32's error in the entries.
     matrix += jnp.diag(jnp.exp(variogram.nugget) + _ROUNDING_VARIANCE / 4 + 1e-5 * jnp.diag(matrix))
     return jnp.where(used[:, None] & used, matrix, jnp.eye(len(used)))
 
 
-def _surprise(variogram: Variogram, anchor: jax.Array, features: jax.Array, used: jax.Array, gram: jax.Array) -> jax.Array:
+def _surprise(
+    variogram: Variogram, anchor: jax.Array, features: jax.Array, used: jax.Array, gram: jax.Array
+) -> jax.Array:
     """A scene's negative log likelihood per pixel, given the amplitude that suits it best."""
     factor = jnp.linalg.cholesky(_own_covariance(variogram, anchor, features, used))
     count = used.sum()
@@ -128,7 +139,12 @@ def fit(variogram: Variogram, steps: int, *scenes: jax.Array) -> Variogram:
         surprise = jax.vmap(_surprise, (None, 0, 0, 0, 0))(variogram, *scenes).sum()
         # A feature that does little alone is likely to do little together with others.
         ratio = variogram.coupling - variogram.slope - (usual.coupling - usual.slope)
-        return _EVIDENCE * surprise + optax.tree.norm(optax.tree.sub(variogram, usual), squared=True) / 4 + ratio @ ratio / 4 + 2 * (variogram.mixing**2).sum()
+        return (
+            _EVIDENCE * surprise
+            + optax.tree.norm(optax.tree.sub(variogram, usual), squared=True) / 4
+            + ratio @ ratio / 4
+            + 2 * (variogram.mixing**2).sum()
+        )
 
     def step(_: int, carry: tuple[Variogram, optax.OptState]) -> tuple[Variogram, optax.OptState]:
         updates, state = optimiser.update(jax.grad(loss)(carry[0]), carry[1])
@@ -159,7 +175,9 @@ def interpolant(variogram: Variogram, features: Sequence[np.ndarray] | np.ndarra
 @jax.jit
 def basis(variogram: Variogram, scene: Interpolant, features: jax.Array) -> jax.Array:
     """A x F features to the A x N coefficients of the whitened renders."""
-    return jnp.matmul(covariance(variogram, scene.anchor, features, scene.features), scene.whitening, precision="highest")
+    return jnp.matmul(
+        covariance(variogram, scene.anchor, features, scene.features), scene.whitening, precision="highest"
+    )
 
 
 def weights(variogram: Variogram, scene: Interpolant, features: np.ndarray) -> np.ndarray:
@@ -171,4 +189,6 @@ def weights(variogram: Variogram, scene: Interpolant, features: np.ndarray) -> n
 def posterior(variogram: Variogram, scene: Interpolant, features: jax.Array) -> jax.Array:
     """The A x A covariance of the interpolation's errors at A x F features."""
     known = basis(variogram, scene, features)
-    return covariance(variogram, scene.anchor, features, features) - jnp.matmul(known, known.T, precision="highest")
+    return covariance(variogram, scene.anchor, features, features) - jnp.matmul(
+        known, known.T, precision="highest"
+    )

@@ -95,16 +95,31 @@ class Problem:
         self._common = _Common(np.float32(stencil[0]), 0.0, np.float32(weights), np.float32(doubt))  # type: ignore[arg-type]
         self._loss: descent.PointLoss
         if objective.is_psnr:
-            residuals = [tangent.image - target.reference.ravel() for tangent, target in zip(tangents, targets, strict=True)]
-            slope = np.array([tangent.jacobian @ r / size for tangent, r in zip(tangents, residuals, strict=True)])
+            residuals = [
+                tangent.image - target.reference.ravel()
+                for tangent, target in zip(tangents, targets, strict=True)
+            ]
+            slope = np.array(
+                [tangent.jacobian @ r / size for tangent, r in zip(tangents, residuals, strict=True)]
+            )
             self._loss, self._schedule, self._starts = _PsnrLoss(space), descent.Schedule(600), _STARTS
             self._arrays: Any = curvature, slope, np.array([r @ r / size for r in residuals])
             return
-        scenes = jax.device_put([(t.image, t.jacobian, target) for t, target in zip(tangents, targets, strict=True)])
-        self._loss, self._schedule, self._starts = _PixelLoss(space, objective), descent.Schedule(50, 0.12, 0.05), 1
+        scenes = jax.device_put(
+            [(t.image, t.jacobian, target) for t, target in zip(tangents, targets, strict=True)]
+        )
+        self._loss, self._schedule, self._starts = (
+            _PixelLoss(space, objective),
+            descent.Schedule(50, 0.12, 0.05),
+            1,
+        )
         self._arrays = scenes, 1.0, 0.0
         losses = self.losses(stencil)
-        self._arrays = scenes, float(np.mean(np.abs(losses - losses[0]))) + 1e-12, 10 / np.log(10) / (error + ERROR_FLOOR)
+        self._arrays = (
+            scenes,
+            float(np.mean(np.abs(losses - losses[0]))) + 1e-12,
+            10 / np.log(10) / (error + ERROR_FLOOR),
+        )
 
     def losses(self, points: np.ndarray) -> np.ndarray:
         return np.asarray(_evaluate(self._loss, (self._common, self._arrays), np.float32(points)))

@@ -100,7 +100,9 @@ ObjectiveLike = Objective | str | ImageLoss | Mapping[str | ImageLoss, float]
 @functools.lru_cache(64)
 def _user_term(loss: ImageLoss) -> Term:
     """Cached, so that the same function is not compiled twice."""
-    return Term(f"user:{getattr(loss, '__name__', 'loss')}", lambda image, target: loss(image, target.reference), None)
+    return Term(
+        f"user:{getattr(loss, '__name__', 'loss')}", lambda image, target: loss(image, target.reference), None
+    )
 
 
 def make(objective: ObjectiveLike) -> Objective:
@@ -124,14 +126,24 @@ def make(objective: ObjectiveLike) -> Objective:
 
 
 def has(scene: Scene, need: str) -> bool:
-    return bool(scene.reference or scene.clean) if need == "reference" else bool(getattr(scene.marks, need, None))
+    return (
+        bool(scene.reference or scene.clean)
+        if need == "reference"
+        else bool(getattr(scene.marks, need, None))
+    )
 
 
 def default_for(scenes: list[Scene]) -> Objective:
     """PSNR where there are references; otherwise whatever the marked charts can measure."""
     if any(has(scene, "reference") for scene in scenes) or not any(scene.marks for scene in scenes):
         return make("psnr")
-    return make({name: w for name, w in _CHART_WEIGHTS.items() if any(has(s, TERMS[name].needs or "") for s in scenes)})
+    return make(
+        {
+            name: w
+            for name, w in _CHART_WEIGHTS.items()
+            if any(has(s, TERMS[name].needs or "") for s in scenes)
+        }
+    )
 
 
 def usable_scenes(objective: Objective, scenes: list[Scene]) -> list[Scene]:
@@ -145,5 +157,9 @@ def usable_scenes(objective: Objective, scenes: list[Scene]) -> list[Scene]:
                 )
     for need in objective.needs:
         if not any(has(scene, need) for scene in scenes):
-            raise InputError(f"the objective needs a `{need}` mark, but no scene has one; add it to charts.yaml.")
-    return [scene for scene in scenes if not objective.needs or any(has(scene, need) for need in objective.needs)]
+            raise InputError(
+                f"the objective needs a `{need}` mark, but no scene has one; add it to charts.yaml."
+            )
+    return [
+        scene for scene in scenes if not objective.needs or any(has(scene, need) for need in objective.needs)
+    ]

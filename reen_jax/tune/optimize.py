@@ -59,7 +59,9 @@ class _Loss:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _mean_loss(loss: _Loss, parts: int, arrays: Any, points: jax.Array) -> jax.Array:
-    return jax.lax.map(lambda step: jax.vmap(loss, (0, None, None))(points, arrays, step), jnp.arange(parts)).mean(axis=0)
+    return jax.lax.map(
+        lambda step: jax.vmap(loss, (0, None, None))(points, arrays, step), jnp.arange(parts)
+    ).mean(axis=0)
 
 
 def _arrays(proxy: Proxy, memories: Sequence[Memory], targets: Sequence[Target], parts: int) -> Any:
@@ -67,7 +69,9 @@ def _arrays(proxy: Proxy, memories: Sequence[Memory], targets: Sequence[Target],
     size = max(1, *(len(memory.points) - 1 for memory in memories))
 
     def deal(array: Any, axis: int = 0) -> np.ndarray:
-        return np.stack([np.take(np.asarray(array), range(part, array.shape[axis], parts), axis) for part in range(parts)])
+        return np.stack(
+            [np.take(np.asarray(array), range(part, array.shape[axis], parts), axis) for part in range(parts)]
+        )
 
     interpolants, scenes = [], []
     for memory, target in zip(memories, targets, strict=True):
@@ -77,7 +81,10 @@ def _arrays(proxy: Proxy, memories: Sequence[Memory], targets: Sequence[Target],
             interpolant=None, at_anchor=deal(correction.at_anchor), whitened=deal(correction.whitened, 1)
         )
         scenes.append((*jax.tree.map(deal, (memory.view.capture, target)), errors))
-    stacked = jax.tree.map(lambda *a: np.stack(a), *interpolants), jax.tree.map(lambda *a: np.stack(a, axis=1), *scenes)
+    stacked = (
+        jax.tree.map(lambda *a: np.stack(a), *interpolants),
+        jax.tree.map(lambda *a: np.stack(a, axis=1), *scenes),
+    )
     return jax.device_put(((proxy.weights, proxy.variogram, proxy.trust), *stacked))
 
 
@@ -105,7 +112,9 @@ def optimize_memories(
     space, rng = proxy.space, np.random.default_rng(seed)
     windows = len(memories[0].view.corners)
     # A chart's windows only mean something together.
-    parts = 1 if objective.needs - {"reference"} or windows % _WINDOWS_PER_STEP else windows // _WINDOWS_PER_STEP
+    parts = (
+        1 if objective.needs - {"reference"} or windows % _WINDOWS_PER_STEP else windows // _WINDOWS_PER_STEP
+    )
     loss, arrays = _Loss(proxy.network, objective), _arrays(proxy, memories, targets, parts)
     low, high = proxy.box or (np.zeros(len(space)), np.ones(len(space)))
 
@@ -130,7 +139,9 @@ def optimize_memories(
     return Optimum(candidates[0], float(losses[order[0]]), float(losses[0]), candidates)
 
 
-def optimize_params(proxy: Proxy, scenes: Sequence[Scene], objective: ObjectiveLike = "psnr", **options: Any) -> Optimum:
+def optimize_params(
+    proxy: Proxy, scenes: Sequence[Scene], objective: ObjectiveLike = "psnr", **options: Any
+) -> Optimum:
     """Finds the settings that minimise `objective` on the proxy. It never calls the ISP.
 
     Args:
@@ -153,4 +164,6 @@ def optimize_params(proxy: Proxy, scenes: Sequence[Scene], objective: ObjectiveL
     # A scene that was rendered only at the start tells little beside those with many renders.
     most = max(len(memory.points) for memory in memories)
     chosen = [index for index, memory in enumerate(memories) if len(memory.points) > 1 or most == 1]
-    return optimize_memories(proxy, [memories[i] for i in chosen], [targets[i] for i in chosen], checked, **options)
+    return optimize_memories(
+        proxy, [memories[i] for i in chosen], [targets[i] for i in chosen], checked, **options
+    )

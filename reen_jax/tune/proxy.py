@@ -82,19 +82,27 @@ class Proxy:
             side = min(views.WINDOW, min(start.shape[:2]) // 2 * 2)
             count, *size = known.windows.shape[1:4] if known else (views.WINDOWS, side, side)
             if start.shape[0] < size[0] or start.shape[1] < size[1]:
-                raise InputError(f"scene {scene.name} is smaller than the proxy's {size[0]}-pixel windows; leave it out.")
+                raise InputError(
+                    f"scene {scene.name} is smaller than the proxy's {size[0]}-pixel windows; leave it out."
+                )
             planes = self.geometry.apply(scene.frame().planes(), cell=2)
             view = views.make(planes, start, None, count=count, size=(size[0], size[1]))
-            memories.setdefault(scene.digest, Memory(view, np.float32([self.space.start_point]), view.cut(start)[None]))
+            memories.setdefault(
+                scene.digest, Memory(view, np.float32([self.space.start_point]), view.cut(start)[None])
+            )
         return dataclasses.replace(self, memories=memories)
 
     def correction(self, memory: Memory, size: int) -> Correction | None:
         """The correction from `memory`, padded to `size` renders besides the first."""
         if self.variogram is None:
             return None
-        predicted = [generators.predict(self.network, self.weights, memory.view.capture, p) for p in memory.points]
+        predicted = [
+            generators.predict(self.network, self.weights, memory.view.capture, p) for p in memory.points
+        ]
         errors = images.to_unit(memory.windows) - np.float32(self.trust) * np.stack(predicted)
-        interpolant = kriging.interpolant(self.variogram, np.asarray(encoding.features(self.space, memory.points)), size)
+        interpolant = kriging.interpolant(
+            self.variogram, np.asarray(encoding.features(self.space, memory.points)), size
+        )
         whitened = np.tensordot(interpolant.whitening[:, : len(errors) - 1], errors[1:] - errors[0], 1)
         return Correction(interpolant, errors[0], jnp.asarray(whitened))
 
@@ -115,7 +123,10 @@ class Proxy:
             for digest, (view, points, windows) in self.memories.items()
         }
         # The writer scrambles arrays that are not contiguous.
-        flat = {name: np.array(array, order="C") for name, array in traverse_util.flatten_dict(arrays, sep="/").items()}
+        flat = {
+            name: np.array(array, order="C")
+            for name, array in traverse_util.flatten_dict(arrays, sep="/").items()
+        }
         header = {
             "version": VERSION,
             "architecture": dataclasses.asdict(self.network.architecture),
@@ -140,8 +151,14 @@ def fused(
     image = trust * generators.predict(network, weights, capture, point)
     if correction is None:
         return image
-    coefficients = kriging.basis(variogram, correction.interpolant, encoding.features(network.space, point[None]))[0]
-    return image + correction.at_anchor + jnp.tensordot(coefficients, correction.whitened, 1, precision="highest")
+    coefficients = kriging.basis(
+        variogram, correction.interpolant, encoding.features(network.space, point[None])
+    )[0]
+    return (
+        image
+        + correction.at_anchor
+        + jnp.tensordot(coefficients, correction.whitened, 1, precision="highest")
+    )
 
 
 def load_proxy(path: files.PathLike) -> Proxy:
@@ -151,15 +168,21 @@ def load_proxy(path: files.PathLike) -> Proxy:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})["reen_jax"])
     except (OSError, KeyError, safetensors.SafetensorError):
-        raise InputError(f"{path}: missing, or not a saved proxy; give the workdir of a finished run.") from None
+        raise InputError(
+            f"{path}: missing, or not a saved proxy; give the workdir of a finished run."
+        ) from None
     files.require_version(path, header["version"], VERSION)
     arrays = traverse_util.unflatten_dict(safetensors.numpy.load_file(path), sep="/")
     memories = {
-        digest: Memory(View(m["corners"], Capture(**m["capture"]), Target(**m["target"])), m["points"], m["windows"])
+        digest: Memory(
+            View(m["corners"], Capture(**m["capture"]), Target(**m["target"])), m["points"], m["windows"]
+        )
         for digest, m in arrays.get("memories", {}).items()
     }
     return Proxy(
-        network=ProxyNetwork(Architecture.from_json(header["architecture"]), Space.from_json(header["space"])),
+        network=ProxyNetwork(
+            Architecture.from_json(header["architecture"]), Space.from_json(header["space"])
+        ),
         weights=arrays["weights"],
         memories=memories,
         variogram=kriging.Variogram(**arrays["variogram"]) if "variogram" in arrays else None,

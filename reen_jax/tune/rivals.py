@@ -22,7 +22,9 @@ _SPREAD = 0.15
 def _losses(session: Session, points: list[np.ndarray], scenes: list[int]) -> np.ndarray:
     """The mean loss of each point over `scenes`, relative to the start's, so that scenes can be mixed."""
     requests = [(scene, point) for point in (session.space.start_point, *points) for scene in scenes]
-    losses = np.reshape([observation.loss for observation in session.render(requests)], (-1, len(scenes))).mean(axis=1)
+    losses = np.reshape(
+        [observation.loss for observation in session.render(requests)], (-1, len(scenes))
+    ).mean(axis=1)
     return losses[1:] - losses[0]
 
 
@@ -52,7 +54,12 @@ def random_search(session: Session) -> Search:
 def sweep(session: Session) -> Search:
     """One parameter at a time, up and down, keeping what helps; the step halves after each pass."""
     best, best_loss, size = session.space.start_point, 0.0, len(session.space)
-    moves = ((index, sign * _SPREAD / 2**lap) for lap in itertools.count() for index in range(size) for sign in (1, -1))
+    moves = (
+        (index, sign * _SPREAD / 2**lap)
+        for lap in itertools.count()
+        for index in range(size)
+        for sign in (1, -1)
+    )
     for scenes, count in _generations(session, False, 2):
         points = [probes.moved(session.space, best, *move) for move in itertools.islice(moves, count)]
         for point, loss in zip(points, _losses(session, points, scenes), strict=True):
@@ -70,10 +77,18 @@ def cma_es(session: Session, one_scene: bool) -> Search:
     spreads = np.ones(len(start))
     for index, levels in descent.discrete(space).items():
         spreads[index] = max(1, 0.5 / max(len(levels) - 1, 1) / _SPREAD)
-    options = {"bounds": [0, 1], "CMA_stds": spreads, "verbose": -9, "seed": math.nan, "randn": lambda *shape: rng.normal(size=shape)}
+    options = {
+        "bounds": [0, 1],
+        "CMA_stds": spreads,
+        "verbose": -9,
+        "seed": math.nan,
+        "randn": lambda *shape: rng.normal(size=shape),
+    }
     strategy = None
     for scenes, count in _generations(session, one_scene, 4 + int(3 * math.log(len(start)))):
-        strategy = strategy or cma.CMAEvolutionStrategy(start, _SPREAD * 2 / 3, options | {"popsize": max(count, 3)})
+        strategy = strategy or cma.CMAEvolutionStrategy(
+            start, _SPREAD * 2 / 3, options | {"popsize": max(count, 3)}
+        )
         if session.remaining < strategy.popsize * len(scenes):
             return
         asked = strategy.ask()
@@ -87,19 +102,25 @@ def tpe(session: Session, one_scene: bool) -> Search:
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     space, rng = session.space, np.random.default_rng(session.seed)
-    sampler = optuna.samplers.TPESampler(seed=session.seed, multivariate=True, constant_liar=bool(session.batches))
+    sampler = optuna.samplers.TPESampler(
+        seed=session.seed, multivariate=True, constant_liar=bool(session.batches)
+    )
     study = optuna.create_study(sampler=sampler)
     distributions: dict = dict.fromkeys(space.names, optuna.distributions.FloatDistribution(0, 1))
     for index, (scenes, count) in enumerate(_generations(session, one_scene, 4)):
         # Its first trials are drawn about the start, as every other method's are.
         for _ in range(count if index < (1 if session.batches else 4) else 0):
-            study.enqueue_trial(dict(zip(space.names, np.clip(rng.normal(space.start_point, _SPREAD), 0, 1), strict=True)))
+            study.enqueue_trial(
+                dict(zip(space.names, np.clip(rng.normal(space.start_point, _SPREAD), 0, 1), strict=True))
+            )
         trials = [study.ask(distributions) for _ in range(count)]
         points = [np.array([trial.params[name] for name in space.names]) for trial in trials]
         for trial, loss in zip(trials, _losses(session, points, scenes), strict=True):
             study.tell(trial, float(min(loss, 1e9)))
         # One scene's verdict is noisy, so the best few trials are averaged.
-        best = sorted(study.get_trials(deepcopy=False), key=lambda trial: trial.value or 0)[: 7 if one_scene else 1]
+        best = sorted(study.get_trials(deepcopy=False), key=lambda trial: trial.value or 0)[
+            : 7 if one_scene else 1
+        ]
         yield [np.mean([[trial.params[name] for name in space.names] for trial in best], axis=0)]
 
 
@@ -113,7 +134,9 @@ def gauss_newton(session: Session) -> Search:
             return
         scene = step % session.scene_count
         signs = np.where(point < 0.05, 1, np.where(point > 0.95, -1, rng.choice([-1, 1], size)))
-        moves = [probes.moved(space, space.snap(point), index, 0.05 * sign) for index, sign in enumerate(signs)]
+        moves = [
+            probes.moved(space, space.snap(point), index, 0.05 * sign) for index, sign in enumerate(signs)
+        ]
         here, *around = session.render([(scene, p) for p in (point, *moves)])
         if here.windows is None:
             continue
@@ -145,5 +168,7 @@ def proxy_once(session: Session) -> Search:
     assert session.proxy
     targets = [view.target for view in session.views]
     memories = list(session.proxy.memories.values())
-    optimum = optimize_memories(session.proxy, memories, targets, session.objective, steps=128, seed=session.seed)
+    optimum = optimize_memories(
+        session.proxy, memories, targets, session.objective, steps=128, seed=session.seed
+    )
     yield [session.space.encode(params) for params in optimum.candidates]

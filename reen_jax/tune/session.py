@@ -1,6 +1,7 @@
 """What a tuning method may do: ask for renders of the tuning scenes, within the budget."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -56,7 +57,9 @@ class Ledger:
         for job in jobs:
             key = self.renderer.key(job)
             made = len(self._earlier.union(self.calls))
-            is_affordable = self.spent < self.budget - reserve and (key in self._earlier or made < self.budget)
+            is_affordable = self.spent < self.budget - reserve and (
+                key in self._earlier or made < self.budget
+            )
             if key not in self.calls and is_affordable:
                 self.calls[key] = fresh[key] = job
                 if key in self._earlier:
@@ -65,14 +68,23 @@ class Ledger:
         self.renderer.render(fresh, self._progress)
         return keys
 
-    def render(self, jobs: Sequence[Job], reserve: int = 0, retries: int = 0) -> list[np.ndarray | Failure | None]:
+    def render(
+        self, jobs: Sequence[Job], reserve: int = 0, retries: int = 0
+    ) -> list[np.ndarray | Failure | None]:
         """The outcome of each job; None where no budget beyond `reserve` was left for it.
 
         A crash is tried again up to `retries` times. A hang is not: it costs the whole timeout.
         """
         outcomes: list[np.ndarray | Failure | None] = [None] * len(jobs)
         pending = list(range(len(jobs)))
-        for attempt in range(retries + 1):
+        for attempt in itertools.count():
+            if attempt > retries:
+                # A retry that was made earlier is free, and its outcome stands.
+                pending = [
+                    i for i in pending if self.renderer.key(jobs[i]._replace(attempt=attempt)) in self.calls
+                ]
+            if not pending:
+                break
             keys = self._admit([jobs[index]._replace(attempt=attempt) for index in pending], reserve)
             for index, key in zip(pending, keys, strict=True):
                 outcomes[index] = self.renderer.store.get(key) if key else outcomes[index]
@@ -122,7 +134,9 @@ class Session:
     @property
     def _reserve(self) -> int:
         """The renders kept back for the final proof, with room for retries if the ISP has been failing."""
-        is_flaky = any(job.attempt for job in self._ledger.calls.values()) or any(o.windows is None for o in self.history)
+        is_flaky = any(job.attempt for job in self._ledger.calls.values()) or any(
+            o.windows is None for o in self.history
+        )
         return self.finalists * len(self._scenes) + (len(self._scenes) // 2 + self.retries) * is_flaky
 
     @property
@@ -150,7 +164,9 @@ class Session:
 
     def _start_failed(self, job: Job, failure: Failure | None) -> InputError:
         if failure is None:
-            return InputError(f"budget {self._ledger.budget} ran out on retries at the start settings; raise it.")
+            return InputError(
+                f"budget {self._ledger.budget} ran out on retries at the start settings; raise it."
+            )
         # Once the user has mended the cause, the same command must call the ISP again.
         for other, _ in self._ledger.failures():
             self._ledger.renderer.store.forget(self._ledger.renderer.key(other))
@@ -166,7 +182,9 @@ class Session:
     def reference(self, scene: Scene) -> np.ndarray | None:
         if scene.clean:
             return self.start_render(clean_twin(scene))
-        return alignment.aligned_reference(scene, scene.frame(), self._isp.geometry) if scene.reference else None
+        return (
+            alignment.aligned_reference(scene, scene.frame(), self._isp.geometry) if scene.reference else None
+        )
 
     def view(self, scene: Scene) -> View:
         start, geometry = self.start_render(scene), self._isp.geometry
@@ -182,7 +200,9 @@ class Session:
     def keep(self, proxy: Proxy, renders: Sequence[Sequence[Observation]]) -> None:
         """Leaves `proxy` as the run's, remembering the given renders of each tuning scene."""
         memories = {
-            scene.digest: Memory(view, np.float32([o.point for o in some]), np.array([o.windows for o in some]))
+            scene.digest: Memory(
+                view, np.float32([o.point for o in some]), np.array([o.windows for o in some])
+            )
             for scene, view, some in zip(self._scenes, self.views, renders, strict=False)
         }
         seen = np.array([o.point for o in self.history if o.windows is not None])
@@ -198,19 +218,26 @@ class Session:
         if not self.views:
             self._open(jobs)
         outcomes = self._ledger.render(jobs, self._reserve, self.retries * retry)
-        return [self._observe(scene, job.params, out) for (scene, _), job, out in zip(requests, jobs, outcomes, strict=True)]
+        return [
+            self._observe(scene, job.params, out)
+            for (scene, _), job, out in zip(requests, jobs, outcomes, strict=True)
+        ]
 
     def _observe(self, scene: int, params: Params, outcome: np.ndarray | Failure | None) -> Observation:
         point = self.space.encode(params)
         known = self._seen.get((scene, point.tobytes()))
         if known and (known.windows is not None or not isinstance(outcome, np.ndarray)):
             return known
-        observation = Observation(scene, point, None, math.inf, isinstance(outcome, Failure) and outcome.timed_out)
+        observation = Observation(
+            scene, point, None, math.inf, isinstance(outcome, Failure) and outcome.timed_out
+        )
         if isinstance(outcome, np.ndarray):
             windows = self.views[scene].cut(outcome)
             loss = float(self.objective(images.to_unit(windows), self.views[scene].target))
             if not math.isfinite(loss):
-                raise InputError(f"the objective is {loss} on {self._scenes[scene].name}; make it finite for any image.")
+                raise InputError(
+                    f"the objective is {loss} on {self._scenes[scene].name}; make it finite for any image."
+                )
             observation = Observation(scene, point, windows, loss)
         if outcome is not None:
             self._seen[scene, point.tobytes()] = observation

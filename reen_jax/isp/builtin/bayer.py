@@ -44,7 +44,9 @@ def merge(planes: jax.Array, pattern: str) -> jax.Array:
     """... x 4 x H/2 x W/2 to ... x H x W."""
     at = {site: planes[..., channel, :, :] for channel, site in enumerate(sites(pattern))}
     *leading, _, height, width = planes.shape
-    rows = [jnp.stack([at[row, 0], at[row, 1]], axis=-1).reshape(*leading, height, 2 * width) for row in (0, 1)]
+    rows = [
+        jnp.stack([at[row, 0], at[row, 1]], axis=-1).reshape(*leading, height, 2 * width) for row in (0, 1)
+    ]
     return jnp.stack(rows, axis=-2).reshape(*leading, 2 * height, 2 * width)
 
 
@@ -60,7 +62,10 @@ def _mosaic_tap(padded: jax.Array, pattern: str, cells: int, channel: int) -> Ta
     height, width = padded.shape[1] - 2 * cells, padded.shape[2] - 2 * cells
 
     def tap(down: int, right: int) -> jax.Array:
-        (top, row), (left, column) = divmod(layout[channel][0] + down, 2), divmod(layout[channel][1] + right, 2)
+        (top, row), (left, column) = (
+            divmod(layout[channel][0] + down, 2),
+            divmod(layout[channel][1] + right, 2),
+        )
         top, left = top + cells, left + cells
         return padded[layout.index((row, column)), top : top + height, left : left + width]
 
@@ -74,7 +79,9 @@ def _malvar(padded: jax.Array, pattern: str, channel: int, kernel: np.ndarray) -
 
 
 @jax.jit
-def black_level(planes: jax.Array, offsets: jax.Array, sats: jax.Array, linearise: bool, top: float) -> jax.Array:
+def black_level(
+    planes: jax.Array, offsets: jax.Array, sats: jax.Array, linearise: bool, top: float
+) -> jax.Array:
     above = planes - offsets[:, None, None]
     return cut(jnp.where(linearise, divide(above, (sats - offsets)[:, None, None]) * top, above), top)
 
@@ -105,11 +112,15 @@ def _bilateral(value: Tap, guide: Tap, radius: int, step: int, sigmas: jax.Array
 
 @functools.partial(jax.jit, static_argnames="pattern")
 def _green_guide(padded: jax.Array, pattern: str, top: float) -> jax.Array:
-    return jnp.stack([jnp.clip(_malvar(padded, pattern, c, kernel), 0, top) for c, kernel in enumerate(_DEMOSAIC[1])])
+    return jnp.stack(
+        [jnp.clip(_malvar(padded, pattern, c, kernel), 0, top) for c, kernel in enumerate(_DEMOSAIC[1])]
+    )
 
 
 @functools.partial(jax.jit, static_argnames=("pattern", "radius", "channel"))
-def _denoise_green(padded: jax.Array, sigmas: jax.Array, top: float, pattern: str, radius: int, channel: int) -> jax.Array:
+def _denoise_green(
+    padded: jax.Array, sigmas: jax.Array, top: float, pattern: str, radius: int, channel: int
+) -> jax.Array:
     tap = _mosaic_tap(padded, pattern, (radius + 1) // 2, channel)
     return _bilateral(tap, tap, radius, 1, sigmas, top)
 
@@ -120,7 +131,9 @@ def _pad_plane(planes: jax.Array, channel: int, radius: int) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnames="radius")
-def _denoise_plane(values: jax.Array, guide: jax.Array, sigmas: jax.Array, top: float, radius: int) -> jax.Array:
+def _denoise_plane(
+    values: jax.Array, guide: jax.Array, sigmas: jax.Array, top: float, radius: int
+) -> jax.Array:
     height, width = values.shape[0] - 2 * radius, values.shape[1] - 2 * radius
 
     def tap(padded: jax.Array) -> Tap:
@@ -139,7 +152,9 @@ def denoise(planes: jax.Array, pattern: str, window: int, sigmas: np.ndarray, to
     padded = _pad_mosaic(guide, pattern, (radius + 1) // 2, "reflect")
     greens = [_denoise_green(padded, sigmas[1], top, pattern, radius, channel) for channel in (1, 2)]
     red, blue = (
-        _denoise_plane(_pad_plane(planes, c, half_radius), _pad_plane(guide, c, half_radius), s, top, half_radius)
+        _denoise_plane(
+            _pad_plane(planes, c, half_radius), _pad_plane(guide, c, half_radius), s, top, half_radius
+        )
         for c, s in ((0, sigmas[0]), (3, sigmas[2]))
     )
     return jnp.stack([red, *greens, blue])
@@ -148,7 +163,9 @@ def denoise(planes: jax.Array, pattern: str, window: int, sigmas: np.ndarray, to
 @functools.partial(jax.jit, static_argnames="pattern")
 def _interpolate(padded: jax.Array, pattern: str, top: float) -> tuple[jax.Array, ...]:
     return tuple(
-        jnp.stack([cut(_malvar(padded, pattern, channel, kernel), top) for channel, kernel in enumerate(kernels)])
+        jnp.stack(
+            [cut(_malvar(padded, pattern, channel, kernel), top) for channel, kernel in enumerate(kernels)]
+        )
         for kernels in _DEMOSAIC
     )
 

@@ -1,0 +1,75 @@
+"""The look task: match renders made with hidden settings, on any ISP.
+
+python -m benchmarks.look --scenes FOLDER --isp isp.yaml --methods auto gauss_newton cma --seeds 0 1 2
+"""
+
+import argparse
+import tempfile
+from collections.abc import Sequence
+
+import numpy as np
+
+from reen_jax import data, images, isp, metrics, tune
+from reen_jax.data.pairs import SPREAD
+from reen_jax.isp import Isp, Params
+from reen_jax.report import outputs, tables
+
+MAX_PSNR = 50
+
+
+def hide_settings(target: Isp, scenes: Sequence[data.Scene], seed: int) -> tuple[Params, list[data.Scene]]:
+    """Settings a normal step from the start, and the scenes with those renders as their references.
+
+    They are drawn again if the start already scores 28 dB, or if a quarter of the references is clipped.
+    """
+    frames = [scene.frame() for scene in scenes]
+    space, rng = target.space(frames[0]), np.random.default_rng(seed)
+    starts = [target.render(frame, space.start) for frame in frames]
+    while True:
+        hidden = space.decode(rng.normal(space.start_point, SPREAD))
+        renders = [target.render(frame, hidden) for frame in frames]
+        score = np.mean(
+            [metrics.over_frame(metrics.psnr, *pair) for pair in zip(starts, renders, strict=True)]
+        )
+        clipped = np.mean([np.mean(np.abs(images.to_unit(render) - 0.5) > 0.4999) for render in renders])
+        if score < 28 and clipped < 0.25:
+            return hidden, [
+                scene.with_reference(render) for scene, render in zip(scenes, renders, strict=True)
+            ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scenes", required=True)
+    parser.add_argument("--isp", required=True)
+    parser.add_argument("--methods", nargs="+", default=["auto"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[100, 101, 102])
+    parser.add_argument("--budgets", nargs="+", type=int, default=[300])
+    parser.add_argument("--keep", help="a folder in which to keep each run")
+    flags = parser.parse_args()
+    target, rows = isp.load(flags.isp), {}  # type: ignore[var-annotated]
+    for seed in flags.seeds:
+        _, scenes = hide_settings(target, data.load_scenes(flags.scenes), seed)
+        for method, budget in ((method, budget) for method in flags.methods for budget in flags.budgets):
+            with tempfile.TemporaryDirectory() as scratch:
+                workdir = f"{flags.keep or scratch}/{method}-{budget}-{seed}"
+                result = tune.tune(
+                    target, scenes, budget=budget, method=method, seed=seed, workdir=workdir, progress=False
+                )
+                outputs.write(result, target)
+            held = [scene for scene in result.summary["scenes"] if scene["held_out"]]
+            scores = {
+                f"{side}_psnr": float(np.mean([min(scene[side]["psnr"], MAX_PSNR) for scene in held]))
+                for side in ("start", "tuned")
+            } | {key: result.summary[key] for key in ("renders", "seconds", "isp_seconds")}
+            print(
+                f"seed {seed}, {method}, {budget}:",
+                {key: round(value, 1) for key, value in scores.items()},
+                flush=True,
+            )
+            rows.setdefault(f"{method}, {budget} renders", []).append(scores)
+    print(tables.markdown(rows))
+
+
+if __name__ == "__main__":
+    main()
