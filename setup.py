@@ -20,6 +20,7 @@ setup(
         "huggingface_hub>=0.30",
         # tensorflow-datasets needs it to prepare a builder, but does not declare it.
         "importlib_resources",
+        "imagesize>=1.4",
         "jax>=0.10",
         "ml_collections>=1.1",
         "numpy>=2.0",

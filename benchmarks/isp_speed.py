@@ -28,9 +28,8 @@ def main() -> None:
             statistics.median(timeit.repeat(functools.partial(target.render, frame), number=1, repeat=count))
             for target, count in ((real, 3), (ours, 9))
         )
-        print(
-            f"{frame.mosaic.shape}: {theirs:.3f} s against {mine:.4f} s, {theirs / mine:.1f} times; {agreement:.2%} within 1 code"
-        )
+        print(f"{frame.mosaic.shape}: {theirs:.3f} s against {mine:.4f} s, {theirs / mine:.1f} times as fast")
+        print(f"  {agreement:.2%} of values within 1 code")
 
 
 if __name__ == "__main__":

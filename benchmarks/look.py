@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from reen_jax import data, images, isp, metrics, tune
-from reen_jax.data.pairs import SPREAD
 from reen_jax.isp import Isp, Params
+from reen_jax.isp.space import SPREAD
 from reen_jax.report import outputs, tables
 
 MAX_PSNR = 50
@@ -28,14 +28,10 @@ def hide_settings(target: Isp, scenes: Sequence[data.Scene], seed: int) -> tuple
     while True:
         hidden = space.decode(rng.normal(space.start_point, SPREAD))
         renders = [target.render(frame, hidden) for frame in frames]
-        score = np.mean(
-            [metrics.over_frame(metrics.psnr, *pair) for pair in zip(starts, renders, strict=True)]
-        )
+        score = np.mean([metrics.over_frame(metrics.psnr, *pair) for pair in zip(starts, renders, strict=True)])
         clipped = np.mean([np.mean(np.abs(images.to_unit(render) - 0.5) > 0.4999) for render in renders])
         if score < 28 and clipped < 0.25:
-            return hidden, [
-                scene.with_reference(render) for scene, render in zip(scenes, renders, strict=True)
-            ]
+            return hidden, [scene.with_reference(render) for scene, render in zip(scenes, renders, strict=True)]
 
 
 def main() -> None:
@@ -47,7 +43,8 @@ def main() -> None:
     parser.add_argument("--budgets", nargs="+", type=int, default=[300])
     parser.add_argument("--keep", help="a folder in which to keep each run")
     flags = parser.parse_args()
-    target, rows = isp.load(flags.isp), {}  # type: ignore[var-annotated]
+    target = isp.load(flags.isp)
+    rows: dict[str, list[dict[str, float]]] = {}
     for seed in flags.seeds:
         _, scenes = hide_settings(target, data.load_scenes(flags.scenes), seed)
         for method, budget in ((method, budget) for method in flags.methods for budget in flags.budgets):
@@ -63,9 +60,7 @@ def main() -> None:
                 for side in ("start", "tuned")
             } | {key: result.summary[key] for key in ("renders", "seconds", "isp_seconds")}
             print(
-                f"seed {seed}, {method}, {budget}:",
-                {key: round(value, 1) for key, value in scores.items()},
-                flush=True,
+                f"seed {seed}, {method}, {budget}:", {key: round(value, 1) for key, value in scores.items()}, flush=True
             )
             rows.setdefault(f"{method}, {budget} renders", []).append(scores)
     print(tables.markdown(rows))

@@ -22,7 +22,7 @@ def main() -> None:
     flags = parser.parse_args()
     proxy, target, scenes = tune.load_proxy(flags.proxy), isp.load(flags.isp), data.load_scenes(flags.scenes)
     anywhere = np.random.default_rng(0).random((flags.draws, len(proxy.space)))
-    rows = {}
+    rows: dict[str, list[dict[str, float]]] = {}
     for name, settings in {
         "hidden settings": [hide_settings(target, scenes, 100 + draw)[0] for draw in range(flags.draws)],
         "whole ranges": [proxy.space.decode(point) for point in anywhere],
@@ -39,8 +39,7 @@ def main() -> None:
             for params in settings
         )
         rows |= {
-            f"{name}, {row}": [scores]
-            for row, scores in stages.fidelity(proxy.network, proxy.weights, cases).items()
+            f"{name}, {row}": [scores] for row, scores in stages.fidelity(proxy.network, proxy.weights, cases).items()
         }
     print(tables.markdown(rows))
 

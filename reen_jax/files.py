@@ -84,6 +84,4 @@ def require_disk(folder: Path, needed: int, remedy: str) -> None:
     folder = folder.resolve()
     free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
     if needed > free:
-        raise InputError(
-            f"{folder}: the run needs {needed / 1e9:.2f} GB but {free / 1e9:.2f} GB is free; {remedy}."
-        )
+        raise InputError(f"{folder}: the run needs {needed / 1e9:.2f} GB but {free / 1e9:.2f} GB is free; {remedy}.")

@@ -1,22 +1,39 @@
 """RGB image files, and the conversion between integer codes and 0..1."""
 
+import contextlib
 import tokenize
 from pathlib import Path
 
 import cv2
+import imagesize
 import numpy as np
 
 from reen_jax import files
 from reen_jax.errors import InputError
 
 SUFFIXES = (".png", ".tif", ".tiff", ".jpg", ".jpeg")
+MAX_PIXELS = 256_000_000
 
 # A file that does not decode is reported once, by us.
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 
+def check_pixels(height: int, width: int, source: object) -> None:
+    if height * width > MAX_PIXELS:
+        raise InputError(f"{source}: {width}x{height} is over the limit of {MAX_PIXELS // 10**6} megapixels; crop it.")
+
+
+def _check_header(path: Path) -> None:
+    """Refuses an oversized image without decoding it. What is wrong with a broken one is the decoder's to say."""
+    width = height = 0
+    with contextlib.suppress(Exception):
+        width, height = imagesize.get(path)
+    check_pixels(height, width, path)
+
+
 def decode(path: Path) -> np.ndarray:
     """The array in an image or NPY file: H x W, or H x W x C with colours in RGB order."""
+    _check_header(path)
     try:
         if path.suffix.lower() == ".npy":
             return np.load(path, mmap_mode="r")

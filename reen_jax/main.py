@@ -59,16 +59,12 @@ def _parse(argv: list[str]) -> list[str]:
         cause = error.__context__ if isinstance(error.__context__, KeyError) else error
         # ml_collections puts the whole traceback of a config file's error into its message.
         message = " ".join(str(cause.args[0]).rpartition(f"{InputError.__name__}: ")[2].split())
-        raise InputError(
-            f"unknown config key {message}" if isinstance(cause, KeyError) else message
-        ) from None
+        raise InputError(f"unknown config key {message}" if isinstance(cause, KeyError) else message) from None
 
 
 def _main(argv: list[str]) -> None:
     if _CONFIG.value is None or argv[1:]:
-        raise app.UsageError(
-            f"unexpected argument {argv[1]!r}" if argv[1:] else "give --config=configs/<job>.py"
-        )
+        raise app.UsageError(f"unexpected argument {argv[1]!r}" if argv[1:] else "give --config=configs/<job>.py")
     logging.set_verbosity(logging.WARNING)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reen_jax"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))

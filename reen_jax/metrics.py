@@ -42,14 +42,11 @@ def gaussian_blur(image: jax.Array, window: int, sigma: float) -> jax.Array:
         weights = (weights / weights.sum()).astype(np.float32)
         if side <= 128:
             # On a patch, a banded matrix is several times as fast as shifts, above all in the gradient.
-            band = sum(
-                weight * np.eye(side - taps + 1, side, tap, np.float32) for tap, weight in enumerate(weights)
-            )
+            band = sum(weight * np.eye(side - taps + 1, side, tap, np.float32) for tap, weight in enumerate(weights))
             image = jnp.moveaxis(jnp.tensordot(image, band, (axis, 1), precision="highest"), -1, axis)
         else:
             shifted = (
-                jax.lax.slice_in_dim(image, tap, tap + side - taps + 1, axis=axis % image.ndim)
-                for tap in range(taps)
+                jax.lax.slice_in_dim(image, tap, tap + side - taps + 1, axis=axis % image.ndim) for tap in range(taps)
             )
             image = functools.reduce(jnp.add, map(jnp.multiply, weights, shifted))
     return image
@@ -59,9 +56,7 @@ def _local_statistics(a: jax.Array, b: jax.Array) -> tuple[jax.Array, ...]:
     """SSIM's luminance term, the two variances and the covariance, at each place."""
     # Centring keeps the variances of bright, flat areas accurate in float32.
     a, b = a - 0.5, b - 0.5
-    mean_a, mean_b, aa, bb, ab = gaussian_blur(
-        jnp.stack([a, b, a * a, b * b, a * b]), _SSIM_WINDOW, _SSIM_SIGMA
-    )
+    mean_a, mean_b, aa, bb, ab = gaussian_blur(jnp.stack([a, b, a * a, b * b, a * b]), _SSIM_WINDOW, _SSIM_SIGMA)
     luminance = 1 - (mean_a - mean_b) ** 2 / ((mean_a + 0.5) ** 2 + (mean_b + 0.5) ** 2 + _C1)
     return luminance, aa - mean_a**2, bb - mean_b**2, ab - mean_a * mean_b
 
@@ -72,17 +67,14 @@ def ssim(image: jax.Array, reference: jax.Array) -> jax.Array:
     return jnp.mean(luminance * (2 * covariance + _C2) / (variance_a + variance_b + _C2))
 
 
-def weighted_ssim(
-    image: jax.Array, reference: jax.Array, powers: tuple[float, ...] = (0.2, 2.8, 3.5)
-) -> jax.Array:
+def weighted_ssim(image: jax.Array, reference: jax.Array, powers: tuple[float, ...] = (0.2, 2.8, 3.5)) -> jax.Array:
     """Eq. 9 of the ReEn-GAN paper: luminance, contrast and structure to `powers`, the last clamped at 0."""
     luminance, variance_a, variance_b, covariance = _local_statistics(image, reference)
     deviations = jnp.sqrt(jnp.maximum(variance_a * variance_b, 1e-20))
     contrast = (2 * deviations + _C2) / (variance_a + variance_b + _C2)
     structure = (covariance + _C2 / 2) / (deviations + _C2 / 2)
     terms = (
-        jnp.maximum(term, 1e-12) ** power
-        for term, power in zip((luminance, contrast, structure), powers, strict=True)
+        jnp.maximum(term, 1e-12) ** power for term, power in zip((luminance, contrast, structure), powers, strict=True)
     )
     return jnp.mean(functools.reduce(jnp.multiply, terms))
 
@@ -91,7 +83,7 @@ def histogram_correlation(image: np.ndarray, reference: np.ndarray) -> float:
     """Eq. 10, on 256 bins per channel, averaged over R, G and B. Takes integer codes; not differentiable."""
     pair = [images.from_unit(images.to_unit(codes)).reshape(-1, 3) for codes in (image, reference)]
     histograms = [[np.bincount(codes[:, channel], minlength=256) for codes in pair] for channel in range(3)]
-    return float(np.mean([np.corrcoef(*counts)[0, 1] for counts in histograms]))
+    return float(np.mean([np.corrcoef(np.array(counts)).item(1) for counts in histograms]))
 
 
 _compiled = functools.cache(jax.jit)
@@ -101,11 +93,7 @@ def over_frame(metric: Callable[..., jax.Array], image: np.ndarray, reference: n
     """`mse`, `l1`, `psnr` or either SSIM of two whole frames of integer codes, in bounded memory."""
     if metric is psnr:
         if image.dtype == reference.dtype:
-            error = (
-                cv2.norm(image, reference, cv2.NORM_L2SQR)
-                / image.size
-                / float(np.iinfo(image.dtype).max) ** 2
-            )
+            error = cv2.norm(image, reference, cv2.NORM_L2SQR) / image.size / float(np.iinfo(image.dtype).max) ** 2
         else:
             error = over_frame(mse, image, reference)
         return float(-10 * np.log10(max(error, MIN_MSE)))

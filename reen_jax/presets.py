@@ -76,11 +76,7 @@ def proxy_base(job: str) -> ConfigDict:
 
 
 def _each_stage(**values: Any) -> dict[str, Any]:
-    return {
-        f"{stage}.{key}": value
-        for stage in ("re_stage", "en_stage", "joint")
-        for key, value in values.items()
-    }
+    return {f"{stage}.{key}": value for stage in ("re_stage", "en_stage", "joint") for key, value in values.items()}
 
 
 PROXY_PRESETS: dict[str, dict[str, Any]] = {
@@ -96,43 +92,26 @@ PROXY_PRESETS: dict[str, dict[str, Any]] = {
     # The compact model with the VGG loss, small enough for Table 5 on two cores.
     "small": _each_stage(steps=300, batch_size=8, patch=32) | {"loss.vgg": 0.1, "seeds": 3},
     # The compact model at its best: many scenes, the final image alone, and a long schedule.
-    "long": {
-        "data.images": 1200,
-        "data.sets": 10,
-        "data.whole_share": 0.1,
-        "data.stages": False,
-        "data.held_out": 0.1,
-    }
-    | {"data.exposure": (0.15, 1.5), "joint.steps": 40_000, "joint.learning_rate": 3e-3, "interval": 4000},
+    "long": {"data.images": 1200, "data.sets": 10, "data.whole_share": 0.1, "data.stages": False, "data.held_out": 0.1}
+    | {
+        "data.exposure": (0.15, 1.5),
+        "joint.steps": 36_000,
+        "joint.patch": 32,
+        "joint.batch_size": 16,
+        "joint.learning_rate": 3e-3,
+        "interval": 4000,
+    },
     # Sections 4.2 to 4.4. The patch size and the discriminators' widths are ours: the paper gives none.
     "paper": _each_stage(steps=0, patch=256)
-    | {
-        "data.images": 28,
-        "data.sets": 100,
-        "data.whole_share": 1.0,
-        "data.held_out": 0.3,
-        "sample_size": (256, 384),
-    }
-    | {
-        "model.reconstruction": (16, 32, 64, 128, 256),
-        "model.enhancement": (8, 16, 32, 64),
-        "model.anchored": False,
-    }
+    | {"data.images": 28, "data.sets": 100, "data.whole_share": 1.0, "data.held_out": 0.3, "sample_size": (256, 384)}
+    | {"model.reconstruction": (16, 32, 64, 128, 256), "model.enhancement": (8, 16, 32, 64), "model.anchored": False}
     | {"model.encoder_kernels": (3, 3), "model.decoder_kernels": (3, 3), "model.pyramid": (2, 4, 16, 32)}
     | {"loss.l1": 0.01, "loss.vgg": 1.0, "loss.colour": 10.0, "loss.adversarial": 1.0, "decay": False}
     | {"re_stage.epochs": 300, "re_stage.learning_rate": 2e-4, "re_stage.discriminator_rate": 5e-5}
     | {"en_stage.epochs": 200, "en_stage.learning_rate": 1e-3, "en_stage.discriminator_rate": 5e-4}
-    | {
-        "re_stage.discriminator_widths": (64, 128, 256),
-        "en_stage.discriminator_widths": (32, 64, 128, 256, 256),
-    }
+    | {"re_stage.discriminator_widths": (64, 128, 256), "en_stage.discriminator_widths": (32, 64, 128, 256, 256)}
     | {"joint.epochs": 150, "joint.learning_rate": 5e-4, "joint.batch_size": 8}
-    | {
-        "tuning.steps": 0,
-        "tuning.epochs": 20,
-        "tuning.learning_rate": 5e-6,
-        "baseline_widths": (16, 32, 64, 128, 256),
-    },
+    | {"tuning.steps": 0, "tuning.epochs": 20, "tuning.learning_rate": 5e-6, "baseline_widths": (16, 32, 64, 128, 256)},
 }
 
 

@@ -41,9 +41,7 @@ def claim(workdir: files.PathLike | None, identity: Mapping[str, Any]) -> Iterat
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        raise InputError(
-            f"{folder}: another process is running there; wait for it, or give another workdir."
-        ) from None
+        raise InputError(f"{folder}: another process is running there; wait for it, or give another workdir.") from None
     try:
         if marker.exists():
             stored = json.loads(marker.read_bytes())

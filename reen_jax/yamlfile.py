@@ -31,9 +31,7 @@ class _Loader(yaml.CSafeLoader):
             if not isinstance(key, yaml.ScalarNode) or key.value == "<<":
                 continue
             if key.value in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
-                )
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
             seen.add(key.value)
             key.tag = "tag:yaml.org,2002:str"  # a scene may be called 001, and a parameter "on"
         return super().construct_mapping(node, deep)
@@ -44,14 +42,13 @@ def _construct_int(_: Any, node: yaml.Node) -> int:
 
 
 _Loader.add_implicit_resolver(_INT, re.compile(r"^[-+]?(\d+|0[xX][0-9a-fA-F]+)$"), list("-+0123456789"))
-_Loader.add_implicit_resolver(
-    _FLOAT, re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"), list("-+.0123456789")
-)
+_Loader.add_implicit_resolver(_FLOAT, re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"), list("-+.0123456789"))
 _Loader.add_constructor(_INT, _construct_int)
 
 
 def _check_size(content: bytes) -> None:
     """Bounds nesting and the expansion of aliases before anything is built."""
+    event: Any
     open_nodes: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
     count = 0
@@ -150,7 +147,7 @@ def edit(original: bytes, wanted: Mapping[str, Any]) -> bytes:
     text = original.decode("utf-8-sig", errors="replace")
     changes: dict[tuple[int, int], str] = {}
 
-    def visit(node: yaml.Node, old: Any, new: Any) -> None:
+    def visit(node: Any, old: Any, new: Any) -> None:
         if old == new:
             return
         if isinstance(node, yaml.MappingNode):
@@ -161,9 +158,7 @@ def edit(original: bytes, wanted: Mapping[str, Any]) -> bytes:
                 visit(*items)
         else:
             quote = node.style if isinstance(node, yaml.ScalarNode) and isinstance(new, str) else None
-            changes[node.start_mark.index, node.end_mark.index] = (
-                dump([new]).strip()[1:-1].join([quote or ""] * 2)
-            )
+            changes[node.start_mark.index, node.end_mark.index] = dump([new]).strip()[1:-1].join([quote or ""] * 2)
 
     try:
         visit(yaml.compose(text, _Loader), yaml.load(text, _Loader), wanted)

@@ -17,9 +17,7 @@ from reen_jax.data import sample
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
-needs_shared = pytest.mark.skipif(
-    not SHARED.is_dir(), reason="the third-party test data is not beside the checkout"
-)
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the third-party test data is not beside the checkout")
 
 TOY = str(Path(toy_isp.__file__))
 PARAMETERS = {
@@ -44,9 +42,7 @@ def captures(size=(32, 48)):
 
 def planted(count=4):
     """Scenes whose references are the toy ISP's renders at HIDDEN."""
-    return [
-        scene.with_reference(toy_isp.develop(scene.frame().mosaic, HIDDEN)) for scene in captures()[:count]
-    ]
+    return [scene.with_reference(toy_isp.develop(scene.frame().mosaic, HIDDEN)) for scene in captures()[:count]]
 
 
 def write_yaml(path, content):
@@ -67,9 +63,7 @@ def write_scenes(folder, scenes):
 
 def random_frame(seed=0, size=(32, 48), bit_depth=12, pattern="RGGB", **fields):
     mosaic = np.random.default_rng(seed).integers(0, 2**bit_depth, size).astype(np.uint16)
-    return raw.Frame(
-        mosaic, pattern, bit_depth, **{"black_level": 0, "white_level": 2**bit_depth - 1} | fields
-    )
+    return raw.Frame(mosaic, pattern, bit_depth, **{"black_level": 0, "white_level": 2**bit_depth - 1} | fields)
 
 
 def config(name, preset="tiny", **changes):

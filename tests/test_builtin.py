@@ -57,8 +57,7 @@ def test_new_values_do_not_recompile(caplog):
     space, seen = target.space(frame), {target.render(frame).tobytes()}
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
         seen |= {
-            target.render(frame, space.decode(p)).tobytes()
-            for p in np.random.default_rng(0).uniform(0.3, 1, (6, 18))
+            target.render(frame, space.decode(p)).tobytes() for p in np.random.default_rng(0).uniform(0.3, 1, (6, 18))
         }
         assert len(seen) == 7 and not caplog.records
         jax.jit(lambda x: x + 1)(1)
@@ -79,9 +78,7 @@ def test_3a_for_white_balance_does_not_start_auto_exposure():
 def test_auto_exposure_ends_at_the_top_gain_on_a_frame_that_stays_dark():
     _, frame = capture(exposure=0.002)
     config = config_for(frame, **{"auto_white_balance.is_enable": False, "auto_exposure.is_enable": True})
-    at_top = isp.builtin.render(
-        frame.mosaic, infinite_config.with_values(config, {"digital_gain.current_gain": 5})
-    )
+    at_top = isp.builtin.render(frame.mosaic, infinite_config.with_values(config, {"digital_gain.current_gain": 5}))
     config["platform"]["render_3a"] = True
     np.testing.assert_array_equal(isp.builtin.render(frame.mosaic, config), at_top)
 
@@ -123,29 +120,19 @@ def test_no_point_of_the_default_space_is_invalid(depth):
 
 def test_the_start_is_the_users_config_and_the_export_changes_only_what_was_tuned(tmp_path):
     _, frame = capture()
-    odd = {
-        "sharpen.sharpen_sigma": 0.5,
-        "bayer_noise_reduction.r_std_dev_s": 1.25,
-        "auto_exposure.is_enable": True,
-    }
-    text = "# caméra\r\n" + yaml.safe_dump(config_for(frame, **odd)).replace(
-        "wts: 10", "wts: 10  # mine"
-    ).replace("\n", "\r\n")
+    odd = {"sharpen.sharpen_sigma": 0.5, "bayer_noise_reduction.r_std_dev_s": 1.25, "auto_exposure.is_enable": True}
+    text = "# caméra\r\n" + yaml.safe_dump(config_for(frame, **odd)).replace("wts: 10", "wts: 10  # mine").replace(
+        "\n", "\r\n"
+    )
     (tmp_path / "mine.yml").write_bytes(text.encode())
     target = isp.from_mapping({"kind": "builtin", "config": "mine.yml"})
     space = target.space(frame)
     assert space.decode(space.start_point) == space.start
     assert target.export(frame, space.start)[2] == text.encode()
 
-    tuned = space.start | {
-        "2d_noise_reduction.wts": 3,
-        "platform.render_3a": True,
-        "sharpen.sharpen_strength": 1e-05,
-    }
+    tuned = space.start | {"2d_noise_reduction.wts": 3, "platform.render_3a": True, "sharpen.sharpen_strength": 1e-05}
     exported = target.export(frame, tuned)[2].decode()
-    changed = [
-        new.strip() for old, new in zip(text.split("\r\n"), exported.split("\r\n"), strict=True) if old != new
-    ]
+    changed = [new.strip() for old, new in zip(text.split("\r\n"), exported.split("\r\n"), strict=True) if old != new]
     assert changed == ["wts: 3  # mine", "is_enable: false", "render_3a: true", "sharpen_strength: 1.0e-05"]
     np.testing.assert_array_equal(
         isp.builtin.render(frame.mosaic, yaml.safe_load(exported)), target.render(frame, tuned)

@@ -91,9 +91,7 @@ def test_a_slip_gets_one_line_that_names_the_file(old, new, cause):
         (lambda: TEXT + "#" * 10_000_000, "limit of 10 MB"),
         (lambda: TEXT + "".join(f"  p{i}: {{default: true}}\n" for i in range(1000)), "limit of 1000"),
         (
-            lambda: (
-                "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}, *a{i}]\n" for i in range(40))
-            ),
+            lambda: "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}, *a{i}]\n" for i in range(40)),
             "too deep",
         ),
         (lambda: "a: " + "[" * 100_000, "nesting"),
@@ -106,7 +104,7 @@ def test_input_past_a_limit_is_refused(content, cause):
 
 def test_settings_may_be_flat_nested_or_a_result():
     target, frame = isp.load(), support.random_frame()
-    forms = ("sharpen.sharpen_strength: 1e-3", "sharpen:\n  sharpen_strength: .001")
+    forms = ("sharpen.sharpen_strength: 1e-3", "sharpen:\n  sharpen_strength: '.001'")
     for text in (*forms, '{"params": {"sharpen.sharpen_strength": 1e-3}, "start_params": {}}'):
         Path("s.yaml").write_text(text)
         assert inputs.settings("s.yaml", target, frame) == {"sharpen.sharpen_strength": 0.001}

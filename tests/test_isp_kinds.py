@@ -37,9 +37,7 @@ def test_command_and_python_kinds_give_what_the_function_gives():
     raw.save(name, support.captures()[0].frame())
     frame = raw.load(name, **support.SENSOR)
     expected = support.toy().render(frame, {"gain": 2})
-    python = isp.from_mapping(
-        {"kind": "python", "function": f"{support.TOY}:render", "parameters": support.PARAMETERS}
-    )
+    python = isp.from_mapping({"kind": "python", "function": f"{support.TOY}:render", "parameters": support.PARAMETERS})
     for target in (toy_command(), python):
         np.testing.assert_array_equal(target.render(frame, {"gain": 2}), expected)
     darker = frame.with_planes(frame.planes() / 2)
@@ -47,13 +45,9 @@ def test_command_and_python_kinds_give_what_the_function_gives():
 
 
 def test_settings_reach_a_program_as_arguments_and_in_its_own_template():
-    Path("vendor.cfg").write_bytes(
-        b"; \xb5m ${HOME}\r\n{gain=${gain} blur=${blur} gamma=${gamma} w=${width}}\r\n"
-    )
+    Path("vendor.cfg").write_bytes(b"; \xb5m ${HOME}\r\n{gain=${gain} blur=${blur} gamma=${gamma} w=${width}}\r\n")
     script = "import shutil, sys; shutil.copy(sys.argv[1], 'seen.cfg'); sys.exit(' '.join(sys.argv[2:4]))"
-    target = command(
-        "-c", script, "{config}", "--red={red}", "{unused:d}", "{raw}", "{output}", template="vendor.cfg"
-    )
+    target = command("-c", script, "{config}", "--red={red}", "{unused:d}", "{raw}", "{output}", template="vendor.cfg")
     with pytest.raises(RenderError) as failure:
         target.render(support.random_frame(), {"red": 0.00001, "unused": 0.9, "blur": 3})
     assert failure.value.log.strip() == "--red=0.00001 1"
@@ -75,8 +69,7 @@ def test_a_command_that_cannot_work_is_refused_before_any_call(arguments, cause)
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"),
-    [("crash", "status 1"), ("silent", "no image"), ("truncated", "truncated"), ("small", "48x30")],
+    ("fault", "cause"), [("crash", "status 1"), ("silent", "no image"), ("truncated", "truncated"), ("small", "48x30")]
 )
 def test_each_way_of_failing_is_a_render_error(fault, cause):
     with pytest.raises(RenderError, match=cause):
@@ -137,9 +130,7 @@ def test_yuv_must_declare_its_matrix_and_range():
 @pytest.mark.parametrize("pattern", raw.PATTERNS)
 def test_libraw_gives_the_photos_colours_for_every_pattern(pattern):
     photo = support.captures((64, 96))[1].reference()
-    frame = synthesis.capture(
-        photo, synthesis.Camera(pattern), 1, synthesis.Noise(), np.random.default_rng(0)
-    )
+    frame = synthesis.capture(photo, synthesis.Camera(pattern), 1, synthesis.Noise(), np.random.default_rng(0))
     image = isp.from_mapping({"kind": "libraw"}).render(frame, {"gamma_power": 2.4, "gamma_slope": 12.92})
     np.testing.assert_allclose(image.mean(axis=(0, 1)), photo.mean(axis=(0, 1)), atol=3)
 

@@ -37,9 +37,7 @@ def test_render_applies_settings_and_turns_the_image_upright():
         "isp.yaml", {"kind": "python", "function": f"{support.TOY}:render", "parameters": support.PARAMETERS}
     )
     support.write_yaml("settings.yaml", {"gain": 0.5})
-    render.run(
-        support.config("render", scenes="in/portrait.dng", isp="isp.yaml", params="settings.yaml"), "out"
-    )
+    render.run(support.config("render", scenes="in/portrait.dng", isp="isp.yaml", params="settings.yaml"), "out")
     expected = support.toy().render(support.random_frame(), {"gain": 0.5})
     np.testing.assert_array_equal(images.read("out/portrait.png"), np.rot90(expected))
 
@@ -56,9 +54,7 @@ def test_check_names_a_parameter_that_does_nothing():
 
 def test_check_turns_on_the_switches_that_a_parameter_needs():
     # The sample is underexposed, so no cell is ever dropped for being too bright.
-    assert check.run(support.config("check"), "w")["isp"]["no_effect"] == [
-        "auto_white_balance.overexposed_percentage"
-    ]
+    assert check.run(support.config("check"), "w")["isp"]["no_effect"] == ["auto_white_balance.overexposed_percentage"]
 
 
 def test_check_lists_every_bad_file_and_still_previews_the_rest():
@@ -74,18 +70,10 @@ def test_check_lists_every_bad_file_and_still_previews_the_rest():
 def test_real_captures_load_as_their_manifest_says():
     folder = support.SHARED / "data/raw"
     for entry in json.loads((folder / "manifest.json").read_text()):
-        sensor = {
-            key: entry[key]
-            for key in ("width", "height", "bit_depth", "pattern", "black_level", "white_level")
-        }
+        sensor = {key: entry[key] for key in ("width", "height", "bit_depth", "pattern", "black_level", "white_level")}
         packing = {"packing": "mipi10"} if entry["storage"] == "mipi10" else {}
-        frame = raw.load(
-            folder / entry["file"], **({} if entry["storage"] == "container" else sensor | packing)
-        )
-        assert (
-            frame.metadata.items()
-            >= {k: v for k, v in sensor.items() if k not in ("width", "height")}.items()
-        )
+        frame = raw.load(folder / entry["file"], **({} if entry["storage"] == "container" else sensor | packing))
+        assert frame.metadata.items() >= {k: v for k, v in sensor.items() if k not in ("width", "height")}.items()
         _, green_on_red, green_on_blue, _ = frame.planes().mean(axis=(0, 1), dtype=np.float64)
         assert green_on_red == pytest.approx(green_on_blue, rel=0.03, abs=2e-3)
     assert len(data.load_scenes(support.SHARED / "data/scenes")) == 11

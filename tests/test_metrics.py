@@ -17,9 +17,7 @@ from reen_jax.tune import charts
 
 def pair(size):
     photo = support.captures(size)[0].reference()
-    return images.from_unit(
-        images.to_unit(photo) * 0.9 + np.random.default_rng(0).normal(0, 0.04, photo.shape)
-    ), photo
+    return images.from_unit(images.to_unit(photo) * 0.9 + np.random.default_rng(0).normal(0, 0.04, photo.shape)), photo
 
 
 @pytest.mark.parametrize("size", [(32, 48), (1100, 1000)])
@@ -75,9 +73,7 @@ def test_missing_vgg_weights_stop_with_the_remedy(tmp_path):
 def test_ciede2000_matches_scikit_image():
     a, b = np.random.default_rng(0).random((2, 500, 3), np.float32)
     expected = skimage.color.deltaE_ciede2000(skimage.color.rgb2lab(a), skimage.color.rgb2lab(b))
-    np.testing.assert_allclose(
-        charts.ciede2000(charts.srgb_to_lab(a), charts.srgb_to_lab(b)), expected, atol=0.03
-    )
+    np.testing.assert_allclose(charts.ciede2000(charts.srgb_to_lab(a), charts.srgb_to_lab(b)), expected, atol=0.03)
 
 
 def measure(term, image, **marked):
@@ -90,9 +86,7 @@ def measure(term, image, **marked):
 
 
 def test_colour_error_finds_the_patches_of_a_chart_upside_down():
-    chart = np.rot90(
-        images.to_unit(charts.COLORCHECKER_SRGB).reshape(4, 6, 3).repeat(20, 0).repeat(20, 1), 2
-    ).copy()
+    chart = np.rot90(images.to_unit(charts.COLORCHECKER_SRGB).reshape(4, 6, 3).repeat(20, 0).repeat(20, 1), 2).copy()
     corners = [(110, 70), (10, 70), (10, 10), (110, 10)]
     assert measure(charts.colour_error, chart, colorchecker=corners) < 0.01
     assert measure(charts.colour_error, chart * np.float32([0.8, 1, 1]), colorchecker=corners) > 5
@@ -112,6 +106,4 @@ def test_edge_width_and_overshoot_of_a_planted_edge():
     width = measure(charts.edge_width, edge, edge=box)
     assert width == pytest.approx(1.5 * (2 * np.pi) ** 0.5, rel=0.1)
     assert measure(charts.edge_width, sharpened, edge=box) < 0.7 * width
-    assert (
-        measure(charts.overshoot, edge, edge=box) < 0.5 < 8 < measure(charts.overshoot, sharpened, edge=box)
-    )
+    assert measure(charts.overshoot, edge, edge=box) < 0.5 < 8 < measure(charts.overshoot, sharpened, edge=box)

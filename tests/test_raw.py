@@ -35,9 +35,7 @@ def random_sensor(rng):
 def write_random(rng, name):
     sensor = random_sensor(rng)
     size, seed = (sensor["height"], sensor["width"]), int(rng.integers(1000))
-    frame = support.random_frame(
-        seed, size, sensor["bit_depth"], sensor["pattern"], sensor=raw.Sensor(**sensor)
-    )
+    frame = support.random_frame(seed, size, sensor["bit_depth"], sensor["pattern"], sensor=raw.Sensor(**sensor))
     raw.save(name, frame)
     return frame, sensor
 
@@ -75,10 +73,7 @@ def test_a_corrupt_file_is_refused_or_gives_valid_codes(suffix):
 )
 def test_mipi_puts_the_first_pixel_in_the_lowest_bits(packing, row, expected):
     Path("a.raw").write_bytes(bytes(row * 2))
-    assert (
-        raw.load("a.raw", width=4, height=2, pattern="rggb", packing=packing).mosaic.tolist()
-        == [expected] * 2
-    )
+    assert raw.load("a.raw", width=4, height=2, pattern="rggb", packing=packing).mosaic.tolist() == [expected] * 2
 
 
 def test_a_frame_is_picked_from_many_after_a_header():
@@ -110,6 +105,12 @@ def test_a_wrong_layout_names_its_likely_cause(content, changes, cause):
         raw.load("a.raw", **SENSOR | changes)
 
 
+def test_an_oversized_image_is_refused_from_its_header():
+    Path("a.pgm").write_bytes(b"P5\n20000 20000\n65535\n")
+    with pytest.raises(InputError, match="256 megapixels"):
+        raw.load("a.pgm", **SENSOR)
+
+
 def test_swapped_sides_are_noticed():
     raw.save("a.raw", support.captures((96, 160))[0].frame())
     with pytest.raises(InputError, match="swap width and height"):
@@ -120,21 +121,14 @@ def test_infinite_isp_file_names_and_npy_planes():
     frame = support.random_frame(pattern="GRBG")
     raw.save("Lab_48x32_12bits_GRBG.raw", frame)
     np.save("planes.npy", raw.frame.split(frame.mosaic, "GRBG"))
-    for loaded in (
-        raw.load("Lab_48x32_12bits_GRBG.raw"),
-        raw.load("planes.npy", bit_depth=12, pattern="grbg"),
-    ):
+    for loaded in (raw.load("Lab_48x32_12bits_GRBG.raw"), raw.load("planes.npy", bit_depth=12, pattern="grbg")):
         assert loaded.pattern == "GRBG"
         np.testing.assert_array_equal(loaded.mosaic, frame.mosaic)
 
 
 @pytest.mark.parametrize("pattern", raw.PATTERNS)
 def test_dng_keeps_layout_levels_colour_and_orientation(pattern):
-    colour = {
-        "white_balance": (1.9, 1.6),
-        "color_matrix": synthesis.Camera().color_matrix,
-        "quarter_turns": 1,
-    }
+    colour = {"white_balance": (1.9, 1.6), "color_matrix": synthesis.Camera().color_matrix, "quarter_turns": 1}
     frame = support.random_frame(pattern=pattern, black_level=(60, 61, 62, 63), white_level=4000, **colour)
     raw.save("a.dng", frame)
     loaded = raw.load("a.dng")
@@ -163,9 +157,7 @@ def test_only_the_visible_area_is_read_with_its_phase(margin):
 
 def test_what_is_not_bayer_is_refused_by_name():
     x_trans = ["RGB".index(c) for c in "GGRGGBGGBGGRBRGRBGGGBGGRGGRGGBRBGBRG"]
-    write_dng(
-        np.ones((60, 60), np.uint16), (33421, "H", 2, (6, 6)), (33422, "B", 36, x_trans), photometric="cfa"
-    )
+    write_dng(np.ones((60, 60), np.uint16), (33421, "H", 2, (6, 6)), (33422, "B", 36, x_trans), photometric="cfa")
     with pytest.raises(InputError, match="X-Trans"):
         raw.load("a.dng")
     write_dng(np.ones((60, 60, 3), np.uint16), photometric=34892, planarconfig="contig")

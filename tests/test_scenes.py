@@ -17,9 +17,7 @@ from reen_jax.isp.description import Geometry
 
 def test_a_folder_as_people_keep_it(tmp_path):
     scene = support.captures()[0]
-    folder = support.write_scenes(
-        tmp_path / "s", [dataclasses.replace(scene, name=name) for name in ("Café 1", "007")]
-    )
+    folder = support.write_scenes(tmp_path / "s", [dataclasses.replace(scene, name=name) for name in ("Café 1", "007")])
     (folder / "raw" / "Café 1.raw").rename(folder / "raw" / "Café 1.RAW")
     (folder / "reference" / "Café 1.png").unlink()
     with_alpha = cv2.cvtColor(scene.reference().astype(np.uint16) * 257, cv2.COLOR_RGB2BGRA)
@@ -34,9 +32,7 @@ def test_a_folder_as_people_keep_it(tmp_path):
     assert (first.name, first.frame().black_level) == ("007", (1, 2, 3, 4))
     assert (second.name, second.frame().black_level) == ("Café 1", 200)
     assert first.digest != second.digest
-    np.testing.assert_allclose(
-        images.to_unit(second.reference()), images.to_unit(scene.reference()), atol=1e-6
-    )
+    np.testing.assert_allclose(images.to_unit(second.reference()), images.to_unit(scene.reference()), atol=1e-6)
 
 
 def aligned(reference, geometry=Geometry(), **fields):  # noqa: B008
@@ -81,9 +77,7 @@ def test_a_burst_or_a_long_exposure_gives_a_clean_frame_of_the_same_brightness(t
         raw.save(tmp_path / "clean" / "a" / f"{index}.raw", shoot(exposure))
     (scene,) = data.load_scenes(tmp_path)
     truth = 0.1 * synthesis.unprocess(photo, synthesis.Camera())
-    assert (
-        np.abs(scene.clean().planes() - truth).mean() < 0.35 * np.abs(scene.frame().planes() - truth).mean()
-    )
+    assert np.abs(scene.clean().planes() - truth).mean() < 0.35 * np.abs(scene.frame().planes() - truth).mean()
 
 
 def test_synthetic_noise_has_the_stated_variance():
@@ -94,9 +88,7 @@ def test_synthetic_noise_has_the_stated_variance():
 
 
 def test_a_split_keeps_groups_and_copies_together():
-    scenes = [
-        dataclasses.replace(scene, group=str(index // 2)) for index, scene in enumerate(support.captures())
-    ]
+    scenes = [dataclasses.replace(scene, group=str(index // 2)) for index, scene in enumerate(support.captures())]
     copies = [*support.captures(), *(dataclasses.replace(scene, name="copy") for scene in support.captures())]
     for seed in range(10):
         tuning, held = scene_sets.split(scenes, 0.3, seed)

@@ -49,9 +49,7 @@ def test_joint_training_routes_both_losses_to_the_first_stage_and_one_to_the_sec
     assert moves(first["reconstruction"]) and not moves(first["enhancement"])
     assert moves(second["reconstruction"]) and moves(second["enhancement"])
     weights = recipes.initial_weights(network, recipe, batch, 0)
-    total = jax.jit(jax.grad(lambda w: recipes.loss(network, recipe, w, batch, None)[0]))(weights)[
-        "generator"
-    ]
+    total = jax.jit(jax.grad(lambda w: recipes.loss(network, recipe, w, batch, None)[0]))(weights)["generator"]
     jax.tree.map(lambda a, b, c: np.testing.assert_allclose(a + b, c, atol=1e-6), first, second, total)
 
 
@@ -60,17 +58,13 @@ def test_each_player_learns_from_its_own_loss_alone(stage):
     network, batch = network_and_batch()
     recipe = recipes.Recipe(stage, 1, 1e-3, 1e-3, (4, 4), adversarial=1.0)
     for term, player in (("adversarial", "generator"), ("discriminator", "discriminator")):
-        assert [name for name, tree in gradients(network, recipe, batch, [term]).items() if moves(tree)] == [
-            player
-        ]
+        assert [name for name, tree in gradients(network, recipe, batch, [term]).items() if moves(tree)] == [player]
 
 
 @pytest.mark.parametrize("preset", ["", "paper"])
 def test_any_frame_size_works(preset):
     network, batch = network_and_batch(experiment.architecture(support.config("joint", preset)), size=70)
-    shape = jax.eval_shape(
-        lambda: network.init_with_output(jax.random.key(0), batch.capture, batch.point)[0]
-    ).shape
+    shape = jax.eval_shape(lambda: network.init_with_output(jax.random.key(0), batch.capture, batch.point)[0]).shape
     assert shape == (1, 70, 70, 3)
 
 
@@ -96,9 +90,7 @@ def fit_line(folder, steps, poisoned_from=np.inf):
 
     trainer = loop.Trainer(lambda w, batch, _: (((w["mean"] - batch) ** 2).mean(), {}), optax.adam(0.1), 4)
     evaluate = lambda _: ({"score": 0.0}, np.zeros((2, 2, 3)))  # noqa: E731
-    return fit.fit(
-        trainer, {"mean": np.float32([0])}, sample, evaluate, Path(folder), steps=steps, interval=4, seed=0
-    )
+    return fit.fit(trainer, {"mean": np.float32([0])}, sample, evaluate, Path(folder), steps=steps, interval=4, seed=0)
 
 
 def test_a_resumed_run_equals_an_unbroken_one():
@@ -121,9 +113,7 @@ def test_a_checkpoint_of_another_shape_is_refused(tmp_path):
 
 def saved_weights(workdir):
     return {
-        k: v
-        for k, v in safetensors.numpy.load_file(f"{workdir}/proxy.safetensors").items()
-        if k.startswith("weights")
+        k: v for k, v in safetensors.numpy.load_file(f"{workdir}/proxy.safetensors").items() if k.startswith("weights")
     }
 
 
@@ -149,10 +139,7 @@ def test_one_device_two_devices_and_two_processes_train_alike():
 
 
 def test_joint_makes_what_it_lacks_and_the_tables_build_on_it():
-    longer = {f"{stage}.steps": 40 for stage in ("re_stage", "en_stage", "joint")} | {
-        "interval": 40,
-        "data.sets": 6,
-    }
+    longer = {f"{stage}.steps": 40 for stage in ("re_stage", "en_stage", "joint")} | {"interval": 40, "data.sets": 6}
     stages.run(support.config("joint", **longer), "w")
     assert len(tune.load_proxy("w").space) == 18
     for job in ("re_stage", "en_stage"):

@@ -18,7 +18,7 @@ from reen_jax.data import marks, synthesis
 from reen_jax.errors import InputError
 from reen_jax.isp.offline import AwaitingImages
 from reen_jax.report import outputs
-from reen_jax.tune import charts, hazards, methods
+from reen_jax.tune import charts, hazards, methods, rivals
 from reen_jax.tune.session import Observation
 
 
@@ -47,10 +47,7 @@ def test_it_recovers_planted_settings_within_the_budget(finished):
         assert result.params[name] == pytest.approx(value, rel=0.03)
     stored = json.loads((result.workdir / "result.json").read_text())
     assert stored["renders"] == len(calls) == len(set(calls)) <= 80
-    assert (
-        stored["improved"]
-        and stored["held_out"]["tuned"]["psnr"] > 45 > 25 > stored["held_out"]["start"]["psnr"]
-    )
+    assert stored["improved"] and stored["held_out"]["tuned"]["psnr"] > 45 > 25 > stored["held_out"]["start"]["psnr"]
     assert stored["no_effect"] == ["unused"]
 
 
@@ -82,17 +79,15 @@ def test_a_new_objective_on_a_saved_proxy_gains_on_the_real_isp(finished):
 
     def real(params):
         return np.mean(
-            [
-                less_red(toy_isp.develop(s.frame().mosaic, params), images.to_unit(s.reference()))
-                for s in scenes
-            ]
+            [less_red(toy_isp.develop(s.frame().mosaic, params), images.to_unit(s.reference())) for s in scenes]
         )
 
     assert real(optimum.params) < 0.7 * min(real(result.params), real(result.plan.space.start))
 
 
 def test_a_proxy_loads_in_another_process(finished):
-    code = f"import support; from reen_jax import tune; print(tune.load_proxy({str(finished[0].workdir)!r}).predict(support.planted()[0]).mean())"
+    load = f"tune.load_proxy({str(finished[0].workdir)!r})"
+    code = f"import support; from reen_jax import tune; print({load}.predict(support.planted()[0]).mean())"
     printed = support.finish(support.start("-c", code)).splitlines()[-1]
     assert float(printed) == pytest.approx(finished[0].proxy.predict(support.planted()[0]).mean(), abs=1e-6)
 
@@ -119,9 +114,7 @@ def test_another_objective_drives_the_search():
 
 def test_an_isp_may_crop_and_scale():
     def shrinking(frame, params):
-        return cv2.resize(
-            toy_isp.render(frame, params)[4:, :-8], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA
-        )
+        return cv2.resize(toy_isp.render(frame, params)[4:, :-8], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
 
     target = support.toy(shrinking, output={"crop": [0, 4, 8, 0], "scale": 0.5})
     assert run(target).summary["held_out"]["tuned"]["psnr"] > 40
@@ -132,9 +125,7 @@ def test_a_clean_capture_is_the_reference_with_colour_locked():
     noisy, clean = (
         synthesis.capture(photo, synthesis.Camera(), 1, synthesis.Noise(0, read), rng) for read in (0.02, 0)
     )
-    result = run(
-        scenes=[dataclasses.replace(data.Scene.from_arrays("a", noisy), clean=lambda: clean)], budget=25
-    )
+    result = run(scenes=[dataclasses.replace(data.Scene.from_arrays("a", noisy), clean=lambda: clean)], budget=25)
     assert result.params["blur"] >= 2 and result.plan.space.names == ("blur", "unused")
 
 
@@ -142,9 +133,7 @@ def test_a_chart_needs_no_reference():
     chart = charts.COLORCHECKER_SRGB.reshape(4, 6, 3).repeat(8, 0).repeat(8, 1)
     camera = synthesis.Camera(color_matrix=tuple(map(tuple, np.eye(3))))
     frame = synthesis.capture(chart, camera, 0.5, synthesis.Noise(), np.random.default_rng(0))
-    scene = data.Scene.from_arrays(
-        "chart", frame, marks=marks.Marks(colorchecker=[(4, 4), (44, 4), (44, 28), (4, 28)])
-    )
+    scene = data.Scene.from_arrays("chart", frame, marks=marks.Marks(colorchecker=[(4, 4), (44, 4), (44, 28), (4, 28)]))
     scores = run(scenes=[scene], budget=50).summary["held_out"]
     assert scores["tuned"]["colour_error"] < 1.5 < 8 < scores["start"]["colour_error"]
 
@@ -165,9 +154,7 @@ def test_random_crashes_are_counted_logged_and_survived():
 def test_a_corner_that_hangs_is_learnt_and_left():
     points = np.random.default_rng(0).random((200, 6))
     hangs = (points[:, 1] > 0.7) & (points[:, 4] < 0.3)
-    found = hazards.corners(
-        [Observation(0, p, None if h else p, 0, h) for p, h in zip(points, hangs, strict=True)]
-    )
+    found = hazards.corners([Observation(0, p, None if h else p, 0, h) for p, h in zip(points, hangs, strict=True)])
     inside, outside = np.array([[0.5, 0.95, 0.5, 0.5, 0.05, 0.5], [0.5, 0.95, 0.5, 0.5, 0.6, 0.5]])
     assert hazards.is_safe(found, np.array([inside, outside])).tolist() == [False, True]
     assert hazards.is_safe(found, hazards.steer(found, inside, outside)[None])
@@ -208,6 +195,26 @@ def test_a_workdir_that_holds_something_else_is_left_alone():
     with pytest.raises(InputError, match="not a run of ours"):
         run(workdir=".")
     assert Path("w/result.json").read_bytes() == before
+
+
+def test_an_edited_objective_is_another_run():
+    run(objective=lambda image, reference: jnp.abs(image - reference).mean(), workdir="w", method="random")
+    with pytest.raises(InputError, match="changed: objective"):
+        run(objective=lambda image, reference: jnp.abs(image - 0.5).mean(), workdir="w", method="random")
+
+
+def test_a_replay_that_strays_still_keeps_the_budget(monkeypatch):
+    calls = []
+
+    def interrupted(frame, params):
+        if len(calls) == 40:
+            raise KeyboardInterrupt
+        return toy_isp.render(frame, params)
+
+    with pytest.raises(KeyboardInterrupt):
+        run(counting(calls, interrupted), workdir="w", method="random")
+    monkeypatch.setattr(rivals, "SPREAD", 0.2)
+    assert run(counting(calls), workdir="w", method="random").summary["renders"] == len(calls) - 1 <= 80
 
 
 def test_a_full_disk_loses_no_finished_render(monkeypatch):
@@ -264,11 +271,7 @@ def test_a_killed_run_resumes_to_the_same_settings_and_repeats_no_render():
 def test_a_dask_cluster_gives_the_same_result_as_local_workers():
     distributed = pytest.importorskip("distributed")
     target, scenes = toy_files()
-    options = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-    }
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
         remote = run(target, scenes, workdir="remote", cluster=cluster.scheduler_address)
     assert remote.params == run(target, scenes).params

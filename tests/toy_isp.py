@@ -12,11 +12,7 @@ import numpy as np
 def develop(mosaic, params):
     """RGGB, 12 bits, black at 200, to floats in 0..1."""
     linear = np.clip((mosaic.astype(np.float32) - 200) / 3895, 0, 1)
-    planes = [
-        linear[::2, ::2] * params["red"],
-        (linear[::2, 1::2] + linear[1::2, ::2]) / 2,
-        linear[1::2, 1::2] * 1.6,
-    ]
+    planes = [linear[::2, ::2] * params["red"], (linear[::2, 1::2] + linear[1::2, ::2]) / 2, linear[1::2, 1::2] * 1.6]
     rgb = np.stack(planes, axis=-1).repeat(2, axis=0).repeat(2, axis=1)
     for _ in range(params["blur"]):
         rgb = (np.roll(rgb, 1, 1) + 2 * rgb + np.roll(rgb, -1, 1)) / 4
@@ -39,9 +35,7 @@ def main(raw, params, output, fault=""):
     if fault == "crash":
         sys.exit("no licence seat is free")
     if fault == "hang":
-        child = subprocess.Popen(
-            [sys.executable, "-c", "import time; time.sleep(600)"], start_new_session=True
-        )
+        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"], start_new_session=True)
         print("pids", os.getpid(), child.pid, flush=True)
         time.sleep(600)
     with open(params) as stream:

@@ -33,9 +33,7 @@ def _shift(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
     if peak < _CONFIDENT_PEAK:
         return 0.0, 0.0
     # Stripes and noise give false peaks, so the shift must also make the edges agree clearly better.
-    edges_a, edges_b = (
-        cv2.GaussianBlur(image, (0, 0), 0.7) - cv2.GaussianBlur(image, (0, 0), 2) for image in (a, b)
-    )
+    edges_a, edges_b = (cv2.GaussianBlur(image, (0, 0), 0.7) - cv2.GaussianBlur(image, (0, 0), 2) for image in (a, b))
     moved_back = np.roll(edges_b, (-round(down), -round(right)), axis=(0, 1))
     size = np.linalg.norm(edges_a) * np.linalg.norm(edges_b) + 1e-12
     as_is, shifted = (np.vdot(edges_a, edges) / size for edges in (edges_b, moved_back))
@@ -65,9 +63,7 @@ def aligned_reference(scene: Scene, frame: Frame, geometry: Geometry) -> np.ndar
         if turned.shape[:2] == size:
             fitting.append(np.ascontiguousarray(turned))
         # A camera's odd last row or column is dropped from the mosaic.
-        elif all(
-            0 <= side - wanted <= 1 for side, wanted in zip(turned.shape, frame.mosaic.shape, strict=False)
-        ):
+        elif all(0 <= side - wanted <= 1 for side, wanted in zip(turned.shape, frame.mosaic.shape, strict=False)):
             on_sensor = turned[: frame.mosaic.shape[0], : frame.mosaic.shape[1]]
             fitting.append(np.ascontiguousarray(geometry.apply(on_sensor)))
     if not fitting:
@@ -81,9 +77,7 @@ def aligned_reference(scene: Scene, frame: Frame, geometry: Geometry) -> np.ndar
     grey = _half_grey(reference)
     flipped = max(_likeness(capture, np.ascontiguousarray(np.flip(grey, axes))) for axes in (0, 1, (0, 1)))
     if flipped > max(0.8, _likeness(capture, grey) + 0.25):
-        raise InputError(
-            f"{pair} do not line up: one is turned or mirrored; save the reference as the sensor lies."
-        )
+        raise InputError(f"{pair} do not line up: one is turned or mirrored; save the reference as the sensor lies.")
     right, down = (2 * cells for cells in _shift(capture, grey))
     # An odd crop puts the Bayer cells up to a pixel off the output's.
     if max(abs(right), abs(down)) > _MAX_SHIFT + any(margin % 2 for margin in geometry.crop):

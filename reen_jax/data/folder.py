@@ -37,14 +37,10 @@ def _by_name(folder: Path, suffixes: Container[str]) -> dict[str, Path]:
 
 def _per_scene(entries: Mapping[str, T], captures: Mapping[str, Path], source: object) -> dict[str, T]:
     """`entries` keyed like `captures`. A scene may be named with or without its suffix."""
-    keys = {files.normal_name(path.name): key for key, path in captures.items()} | {
-        key: key for key in captures
-    }
+    keys = {files.normal_name(path.name): key for key, path in captures.items()} | {key: key for key in captures}
     for name in entries:
         if files.normal_name(name) not in keys:
-            raise InputError(
-                f"{source}: " + unknown("scene", name, [path.stem for path in captures.values()])
-            )
+            raise InputError(f"{source}: " + unknown("scene", name, [path.stem for path in captures.values()]))
     return {keys[files.normal_name(name)]: entry for name, entry in entries.items()}
 
 
@@ -69,20 +65,14 @@ def _read_clean(paths: Sequence[Path], sensor: dict[str, Any], capture: Callable
     for path in paths:
         other = raw.load(path, **sensor)
         if other.mosaic.shape != frame.mosaic.shape:
-            raise InputError(
-                f"{path}: differs in size from {frame.path}; capture both in the same sensor mode."
-            )
+            raise InputError(f"{path}: differs in size from {frame.path}; capture both in the same sensor mode.")
         total += other.planes()
     clean = total / len(paths)
     clipped = clean > 0.95
     # Sums, not a regression: the noise of either frame would bias a slope.
-    ratio = float(
-        planes.sum(where=~clipped, dtype=np.float64) / max(clean.sum(where=~clipped, dtype=np.float64), 1e-9)
-    )
+    ratio = float(planes.sum(where=~clipped, dtype=np.float64) / max(clean.sum(where=~clipped, dtype=np.float64), 1e-9))
     if not 1e-4 < ratio < 1.5:
-        raise InputError(
-            f"{paths[0]}: is darker than {frame.path}, or blank; give a burst or a longer exposure."
-        )
+        raise InputError(f"{paths[0]}: is darker than {frame.path}, or blank; give a burst or a longer exposure.")
     if ratio > 0.9:
         return frame.with_planes(clean * ratio)
     # Where a long exposure has clipped, only the capture itself knows the brightness.
@@ -103,9 +93,7 @@ def load_scenes(folder: files.PathLike) -> list[Scene]:
             else path.parent
         )
         raw_folder, only = path.parent, files.normal_name(path.stem)
-        captures = {
-            files.normal_name(p.stem): p for p in [*files.with_suffix(raw_folder, raw.SUFFIXES), path]
-        }
+        captures = {files.normal_name(p.stem): p for p in [*files.with_suffix(raw_folder, raw.SUFFIXES), path]}
     else:
         root, only = path, None
         raw_folder = files.child(root, "raw") if files.child(root, "raw").is_dir() else root
@@ -119,9 +107,7 @@ def load_scenes(folder: files.PathLike) -> list[Scene]:
     clean_folder = files.child(root, "clean")
     cleans = {key: [file] for key, file in _by_name(clean_folder, raw.SUFFIXES).items()}
     cleans |= {
-        files.normal_name(p.name): files.with_suffix(p, raw.SUFFIXES)
-        for p in files.entries(clean_folder)
-        if p.is_dir()
+        files.normal_name(p.name): files.with_suffix(p, raw.SUFFIXES) for p in files.entries(clean_folder) if p.is_dir()
     }
     charts = _yaml_file(root, "charts")
     marks = _per_scene(yamlfile.read(charts), captures, charts) if charts else {}
@@ -129,16 +115,12 @@ def load_scenes(folder: files.PathLike) -> list[Scene]:
     def scene(key: str) -> Scene:
         frame = functools.partial(raw.load, captures[key], **sensors[key])
         goal_files = [references[key]] if key in references else cleans.get(key, [])
-        marked = (
-            yamlfile.validate(Marks, marks[key], f"{charts}: {captures[key].stem}") if key in marks else None
-        )
+        marked = yamlfile.validate(Marks, marks[key], f"{charts}: {captures[key].stem}") if key in marks else None
         has_clean = bool(goal_files) and key not in references
         return Scene(
             name=captures[key].stem,
             frame=frame,
-            digest=files.digest(
-                [files.file_digest(captures[key]), raw.sensor.from_file_name(key), sensors[key]]
-            ),
+            digest=files.digest([files.file_digest(captures[key]), raw.sensor.from_file_name(key), sensors[key]]),
             reference=functools.partial(images.read, references[key]) if key in references else None,
             clean=functools.partial(_read_clean, goal_files, sensors[key], frame) if has_clean else None,
             goal_digest=files.digest([[files.file_digest(file) for file in goal_files], marked]),

@@ -40,14 +40,10 @@ class Region(NamedTuple):
 
 def _checker(corners: np.ndarray, source: str) -> list[Region]:
     if not cv2.isContourConvex(corners.astype(np.float32)):
-        raise InputError(
-            f"{source}: give the ColorChecker's corners in order: dark skin, bluish green, black, white."
-        )
+        raise InputError(f"{source}: give the ColorChecker's corners in order: dark skin, bluish green, black, white.")
     grid = np.array([[0, 0], [5, 0], [5, 3], [0, 3]], np.float32)
     places = np.array([[[column, row] for row in range(4) for column in range(6)]], np.float32)
-    centres = cv2.perspectiveTransform(places, cv2.getPerspectiveTransform(grid, corners.astype(np.float32)))[
-        0
-    ]
+    centres = cv2.perspectiveTransform(places, cv2.getPerspectiveTransform(grid, corners.astype(np.float32)))[0]
     pitch = np.linalg.norm(np.diff(centres.reshape(4, 6, 2), axis=1), axis=-1).min()
     return [Region(role, centre, np.full(2, max(1.0, 0.22 * pitch))) for role, centre in enumerate(centres)]
 
@@ -60,9 +56,7 @@ def regions(marks: Marks | None, geometry: Geometry, size: tuple[int, ...], sour
     def place(points: tuple) -> np.ndarray:
         placed = (np.reshape(points, (-1, 2)) - geometry.crop[:2]) * geometry.scale
         if np.any(placed < 0) or np.any(placed > (size[1], size[0])):
-            raise InputError(
-                f"{source}: the mark {list(points)} lies outside the image; give (x, y) in sensor pixels."
-            )
+            raise InputError(f"{source}: the mark {list(points)} lies outside the image; give (x, y) in sensor pixels.")
         return placed
 
     found = _checker(place(marks.colorchecker), source) if marks.colorchecker else []
@@ -70,8 +64,6 @@ def regions(marks: Marks | None, geometry: Geometry, size: tuple[int, ...], sour
         if box:
             first, last = place(box)
             if np.any(last - first < 8):
-                raise InputError(
-                    f"{source}: {list(box)} must be [left, top, right, bottom], 8 pixels a side or more."
-                )
+                raise InputError(f"{source}: {list(box)} must be [left, top, right, bottom], 8 pixels a side or more.")
             found.append(Region(role, (first + last) / 2, (last - first) / 2))
     return found

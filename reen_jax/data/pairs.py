@@ -1,9 +1,9 @@
 """Training data for the proxy: scenes rendered at many settings, with the enhancement stage off and on."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tqdm
@@ -16,10 +16,10 @@ from reen_jax.data.scenes import Scene
 from reen_jax.data.store import Failure
 from reen_jax.data.views import Array, Capture
 from reen_jax.errors import InputError
-from reen_jax.isp import Space
+from reen_jax.isp.space import SPREAD, Space
 
-# The deviation of settings drawn about the start, in unit coordinates.
-SPREAD = 0.15
+_SMALL_BYTES = 300_000
+_CACHE_BYTES = 1_250_000_000
 
 
 class Pair(NamedTuple):
@@ -48,6 +48,13 @@ def draw_points(space: Space, count: int, whole_share: float, seed: int) -> np.n
     return rng.permutation(np.concatenate([anywhere, near]))
 
 
+def _cached(mapped: Callable[[Any], np.ndarray], size: int) -> Callable[[Any], np.ndarray]:
+    """Keeps arrays of `size` bytes at hand: small ones in memory, and large ones mapped, each with an open file."""
+    if size > _SMALL_BYTES:
+        return functools.lru_cache(64)(mapped)
+    return functools.lru_cache(_CACHE_BYTES // size)(lambda key: np.array(mapped(key)))
+
+
 class Pairs:
     """Which renders make up a data set, and patches of them read straight from disk."""
 
@@ -69,16 +76,12 @@ class Pairs:
         self._planned = []
         for index, scene in enumerate(self.scenes):
             for params in map(space.decode, points[index :: len(self.scenes)]):
-                first = (
-                    self._add(Job(scene, params | renderer.isp.reconstruction)) if self.has_stages else None
-                )
+                first = self._add(Job(scene, params | renderer.isp.reconstruction)) if self.has_stages else None
                 self._planned.append(Pair(scene, space.encode(params), self._add(Job(scene, params)), first))
         self._held_out_scenes = set(held_out)
-        self.image = functools.lru_cache(96)(renderer.store.image)
-        self.planes = functools.lru_cache(48)(lambda scene: np.load(self._planes_path(scene), mmap_mode="r"))
-        self._cells = functools.lru_cache(4096)(
-            lambda scene: views.cells(self.planes(scene), self.start_render(scene))
-        )
+        self.image = _cached(renderer.store.image, renderer.disk_bytes(1))
+        self.planes = _cached(lambda scene: np.load(self._planes_path(scene), mmap_mode="r"), renderer.disk_bytes(2))
+        self._cells = functools.lru_cache(4096)(lambda scene: views.cells(self.planes(scene), self.start_render(scene)))
 
     def _add(self, job: Job) -> str:
         key = self._renderer.key(job)
@@ -143,7 +146,7 @@ class Pairs:
 
     def sample(self, pairs: Sequence[Pair], size: int, rng: np.random.Generator) -> Example:
         """A random patch, `size` pixels square, of one of `pairs`."""
-        pair = pairs[rng.integers(len(pairs))]
+        pair = pairs[int(rng.integers(len(pairs)))]
         start = self.start_render(pair.scene)
         top, left = views.snap(
             rng.integers(0, np.subtract(start.shape[:2], size) + views.GRID), start.shape, (size, size)
@@ -152,11 +155,9 @@ class Pairs:
         def patch(image: np.ndarray) -> np.ndarray:
             return images.to_unit(np.asarray(image)[top : top + size, left : left + size])
 
-        planes = np.asarray(self.planes(pair.scene))[
-            top // 2 : (top + size) // 2, left // 2 : (left + size) // 2
-        ]
+        planes = np.asarray(self.planes(pair.scene))[top // 2 : (top + size) // 2, left // 2 : (left + size) // 2]
         final = patch(self.image(pair.final))
         first = patch(self.image(pair.reconstructed)) if pair.reconstructed else final
         return Example(
-            Capture(planes, patch(start), self._cells(pair.scene)), np.float32(pair.point), first, final
+            Capture(planes, patch(start), self._cells(pair.scene)), np.asarray(pair.point, np.float32), first, final
         )

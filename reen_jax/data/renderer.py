@@ -67,21 +67,15 @@ def _executor(width: int, cluster: str | None) -> Iterator[futures.Executor]:
 class Renderer:
     """Make one with `open_renderer`."""
 
-    def __init__(
-        self, isp: Isp, store: RenderStore, executor: futures.Executor, width: int, pixels: int
-    ) -> None:
+    def __init__(self, isp: Isp, store: RenderStore, executor: futures.Executor, width: int, pixels: int) -> None:
         self.isp, self.store = isp, store
         self._executor, self._width = executor, width
         self._pixels = pixels
         self._fingerprint = isp.fingerprint()
-        self._frame = functools.lru_cache(min(32, max(1, _CACHED_PIXELS // pixels)))(
-            lambda scene: scene.frame()
-        )
+        self._frame = functools.lru_cache(min(32, max(1, _CACHED_PIXELS // pixels)))(lambda scene: scene.frame())
 
     def key(self, job: Job) -> str:
-        params = {
-            name: float(value) if isinstance(value, int) else value for name, value in job.params.items()
-        }
+        params = {name: float(value) if isinstance(value, int) else value for name, value in job.params.items()}
         return files.digest([self._fingerprint, job.scene.digest, params, job.attempt])
 
     def disk_bytes(self, renders: int) -> int:
@@ -94,9 +88,7 @@ class Renderer:
         files.require_disk(self.store.folder, self.disk_bytes(renders), remedy)
 
     def _keep(self, key: str, job: Job, outcome: np.ndarray | RenderError, seconds: float) -> None:
-        self.store.put(
-            key, outcome, {"scene": job.scene.name, "params": job.params, "seconds": round(seconds, 4)}
-        )
+        self.store.put(key, outcome, {"scene": job.scene.name, "params": job.params, "seconds": round(seconds, 4)})
 
     def render(self, jobs: Mapping[str, Job], done: Callable[[], Any] = lambda: None) -> None:
         """Puts the outcome of every job, given by key, into the store, and calls `done` for each new one."""
@@ -124,9 +116,7 @@ class Renderer:
         earlier = files.entries(batches)
         stem_of = {key: key[:12] for key in jobs}
         first = next(iter(stem_of.values()))
-        folder = next(
-            (f for f in earlier if (f / f"{first}.json").exists()), batches / f"batch-{len(earlier) + 1:02d}"
-        )
+        folder = next((f for f in earlier if (f / f"{first}.json").exists()), batches / f"batch-{len(earlier) + 1:02d}")
         if not (folder / "jobs.json").exists():
             folder.mkdir(parents=True, exist_ok=True)
             listing = []
@@ -134,9 +124,7 @@ class Renderer:
                 frame = self._frame(job.scene)
                 values = isp.write_job(frame, isp.complete(frame, job.params), folder / stem_of[key])
                 paths = {
-                    name: values[name]
-                    for name in ("raw", "frame", "params", "config", "output")
-                    if name in values
+                    name: values[name] for name in ("raw", "frame", "params", "config", "output") if name in values
                 }
                 listing.append({"scene": job.scene.name} | paths)
             files.write_json(folder / "jobs.json", listing)

@@ -47,9 +47,7 @@ def scenes(size: tuple[int, int] = (256, 384)) -> list[Scene]:
     made = []
     for index, (name, photo) in enumerate(photos().items()):
         reference = fit(photo, size)
-        frame = synthesis.capture(
-            reference, synthesis.Camera(), _EXPOSURE, _NOISE, np.random.default_rng(index)
-        )
+        frame = synthesis.capture(reference, synthesis.Camera(), _EXPOSURE, _NOISE, np.random.default_rng(index))
         made.append(Scene.from_arrays(name, frame, reference))
     return made
 
@@ -58,7 +56,7 @@ def _varied(
     photo: np.ndarray, size: tuple[int, int], exposure: tuple[float, float], seed: int
 ) -> tuple[np.ndarray, Frame]:
     rng = np.random.default_rng(seed)
-    turned = np.rot90(photo, rng.integers(4))[:, :: rng.choice([-1, 1])]
+    turned = np.rot90(photo, int(rng.integers(4)))[:, :: rng.choice([-1, 1])]
     tall = rng.uniform(0.4, 1) * min(turned.shape[0], turned.shape[1] * size[0] / size[1])
     height, width = int(tall), int(tall * size[1] / size[0])
     top, left = rng.integers(0, (turned.shape[0] - height + 1, turned.shape[1] - width + 1))

@@ -48,9 +48,7 @@ class Scene:
         group: str | None = None,
     ) -> "Scene":
         """A scene held in memory. `reference` is H x W x 3 in uint8, uint16 or floats in 0..1."""
-        scene = cls(
-            name, lambda: frame, frame.digest(), goal_digest=files.digest(marks), marks=marks, group=group
-        )
+        scene = cls(name, lambda: frame, frame.digest(), goal_digest=files.digest(marks), marks=marks, group=group)
         return scene if reference is None else scene.with_reference(reference)
 
     def with_reference(self, reference: np.ndarray) -> "Scene":
@@ -67,9 +65,7 @@ def split(scenes: Sequence[Scene], held_out: float, seed: int) -> tuple[list[Sce
     order = np.random.default_rng(seed).permutation(len(scenes))
     shuffled = [scenes[index] for index in order]
     groups = list(dict.fromkeys(scene.group or scene.digest for scene in shuffled))
-    count = (
-        min(max(round(len(groups) * held_out), 1), len(groups) - 1) if len(groups) >= 3 and held_out else 0
-    )
+    count = min(max(round(len(groups) * held_out), 1), len(groups) - 1) if len(groups) >= 3 and held_out else 0
     held = set(groups[:count])
     tuning = [scene for scene in shuffled if (scene.group or scene.digest) not in held]
     return tuning, [scene for scene in shuffled if (scene.group or scene.digest) in held]

@@ -34,9 +34,7 @@ class Capture(NamedTuple):
 
 def _instances(folder: Path) -> list[tuple[Path, re.Match[str]]]:
     candidates = [*files.entries(folder), *files.entries(files.child(folder, "Data"))]
-    return [
-        (path, match) for path in candidates if (match := _INSTANCE.fullmatch(path.name)) and path.is_dir()
-    ]
+    return [(path, match) for path in candidates if (match := _INSTANCE.fullmatch(path.name)) and path.is_dir()]
 
 
 def is_sidd(folder: Path) -> bool:
@@ -49,21 +47,12 @@ def captures(folder: Path) -> list[Capture]:
         for noisy in files.with_suffix(instance, (".mat",)):
             if "NOISY_RAW" not in noisy.name.upper():
                 continue
-            partners = [
-                files.child(instance, noisy.name.upper().replace("NOISY", kind))
-                for kind in ("GT", "METADATA")
-            ]
+            partners = [files.child(instance, noisy.name.upper().replace("NOISY", kind)) for kind in ("GT", "METADATA")]
             for partner in partners:
                 if not partner.is_file():
                     raise InputError(f"{partner}: missing; unpack SIDD's archive again.")
             found.append(
-                Capture(
-                    f"{instance.name}_{noisy.stem[-3:]}",
-                    match[1],
-                    _PATTERNS[match[2].upper()],
-                    noisy,
-                    *partners,
-                )
+                Capture(f"{instance.name}_{noisy.stem[-3:]}", match[1], _PATTERNS[match[2].upper()], noisy, *partners)
             )
     if not found:
         raise InputError(

@@ -48,7 +48,5 @@ class SiddRaw(tfds.core.GeneratorBasedBuilder):
         for capture in captures:
             noisy, clean = (sidd.read_frame(capture, path) for path in (capture.noisy, capture.clean))
             example = {"name": capture.name, "scene": capture.scene, "pattern": capture.pattern}
-            colours = {
-                name: np.array(getattr(noisy, name), np.float32) for name in ("white_balance", "color_matrix")
-            }
+            colours = {name: np.array(getattr(noisy, name), np.float32) for name in ("white_balance", "color_matrix")}
             yield capture.name, example | colours | {"noisy": noisy.mosaic, "clean": clean.mosaic}

@@ -25,11 +25,7 @@ class Camera:
     bit_depth: int = 12
     black_level: int = 200
     white_balance: tuple[float, float] = (1.9, 1.6)
-    color_matrix: tuple[tuple[float, ...], ...] = (
-        (1.6, -0.45, -0.15),
-        (-0.25, 1.5, -0.25),
-        (0.0, -0.55, 1.55),
-    )
+    color_matrix: tuple[tuple[float, ...], ...] = ((1.6, -0.45, -0.15), (-0.25, 1.5, -0.25), (0.0, -0.55, 1.55))
 
 
 def unprocess(photo: np.ndarray, camera: Camera) -> np.ndarray:
@@ -50,11 +46,7 @@ def add_noise(planes: np.ndarray, noise: Noise, rng: np.random.Generator) -> np.
     return planes + deviation * rng.standard_normal(planes.shape, np.float32)
 
 
-def capture(
-    photo: np.ndarray, camera: Camera, exposure: float, noise: Noise, rng: np.random.Generator
-) -> Frame:
+def capture(photo: np.ndarray, camera: Camera, exposure: float, noise: Noise, rng: np.random.Generator) -> Frame:
     """The frame that `camera` takes of `photo` with `exposure` times the photo's light."""
-    blank = Frame(
-        np.zeros((2, 2), np.uint16), white_level=2**camera.bit_depth - 1, **dataclasses.asdict(camera)
-    )
+    blank = Frame(np.zeros((2, 2), np.uint16), white_level=2**camera.bit_depth - 1, **dataclasses.asdict(camera))
     return blank.with_planes(add_noise(unprocess(photo, camera) * exposure, noise, rng))

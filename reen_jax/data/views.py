@@ -113,9 +113,7 @@ def make(
         reference: The whole reference, if there is one.
     """
     marked = np.reshape([region.centre[::-1] for region in regions], (-1, 2)) - np.divide(size, 2)
-    corners = np.concatenate(
-        [snap(marked, start.shape, size, 2), _spread(count - len(regions), start.shape, size)]
-    )
+    corners = np.concatenate([snap(marked, start.shape, size, 2), _spread(count - len(regions), start.shape, size)])
     capture = Capture(
         planes=cut(planes, corners // 2, (size[0] // 2, size[1] // 2)),
         start=images.to_unit(cut(start, corners, size)),

@@ -25,18 +25,12 @@ class CommandIsp(exchange.FileIsp):
         self._executable = os.path.abspath(executable)
         used = exchange.placeholders("\n".join(description.command), exchange.IN_ARGUMENT, self.known, source)
         if ("config" in used) != (self.template_path is not None):
-            raise InputError(
-                f'{source}: a `template` reaches the program as "{{config}}"; give both or neither.'
-            )
+            raise InputError(f'{source}: a `template` reaches the program as "{{config}}"; give both or neither.')
         used |= self.in_template
         for needed in {"raw", "output"} - used:
-            raise InputError(
-                f'{source}: the program is never told its {needed} file; add "{{{needed}}}" to `command`.'
-            )
+            raise InputError(f'{source}: the program is never told its {needed} file; add "{{{needed}}}" to `command`.')
         for lost in sorted(description.parameters.keys() - used) if "params" not in used else ():
-            raise InputError(
-                f'{source}: {lost} never reaches the program; add "{{params}}" or a placeholder for it.'
-            )
+            raise InputError(f'{source}: {lost} never reaches the program; add "{{params}}" or a placeholder for it.')
 
     @property
     def workers(self) -> int:
@@ -50,9 +44,7 @@ class CommandIsp(exchange.FileIsp):
     def _render(self, frame: Frame, params: Params) -> np.ndarray:
         with workers.scratch() as folder:
             values = self.write_job(frame, params, folder / "job")
-            arguments = [
-                exchange.fill(word, exchange.IN_ARGUMENT, values) for word in self.description.command[1:]
-            ]
+            arguments = [exchange.fill(word, exchange.IN_ARGUMENT, values) for word in self.description.command[1:]]
             request = {"argv": [self._executable, *arguments], "cwd": str(self.folder)}
             workers.call("command", request, folder, self.description.timeout)
             try:

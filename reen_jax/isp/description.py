@@ -21,13 +21,9 @@ def _arguments(command: Any) -> Any:
     if not isinstance(command, list | tuple):
         return command
     # YAML reads an unquoted {raw} as a mapping with one empty key.
-    words = [
-        f"{{{next(iter(w))}}}" if isinstance(w, dict) and list(w.values()) == [None] else w for w in command
-    ]
+    words = [f"{{{next(iter(w))}}}" if isinstance(w, dict) and list(w.values()) == [None] else w for w in command]
     if any(isinstance(word, bool) for word in words):
-        raise ValueError(
-            "put true, false, yes, no, on and off in quotes, so that they reach the program as typed"
-        )
+        raise ValueError("put true, false, yes, no, on and off in quotes, so that they reach the program as typed")
     return [str(word) if isinstance(word, int | float) else word for word in words]
 
 
@@ -59,9 +55,7 @@ class Geometry:
     def size(self, sensor_size: tuple[int, ...]) -> tuple[int, int]:
         """The output's (height, width)."""
         left, top, right, bottom = self.crop
-        return round((sensor_size[0] - top - bottom) * self.scale), round(
-            (sensor_size[1] - left - right) * self.scale
-        )
+        return round((sensor_size[0] - top - bottom) * self.scale), round((sensor_size[1] - left - right) * self.scale)
 
     def apply(self, image: np.ndarray, cell: int = 1) -> np.ndarray:
         """Crops and scales an H x W x C array whose pixels each span `cell` sensor pixels."""
@@ -69,9 +63,7 @@ class Geometry:
         left, top, right, bottom = (margin // cell for margin in self.crop)
         cut = image[top : image.shape[0] - bottom, left : image.shape[1] - right]
         return (
-            cut[:height, :width]
-            if self.scale == 1
-            else cv2.resize(cut, (width, height), interpolation=cv2.INTER_AREA)
+            cut[:height, :width] if self.scale == 1 else cv2.resize(cut, (width, height), interpolation=cv2.INTER_AREA)
         )
 
 

@@ -52,7 +52,7 @@ def read_yuv(path: Path, output: Output, size: tuple[int, int]) -> np.ndarray:
     """An 8-bit 4:2:0 file as H x W x 3 uint8 RGB."""
     assert output.matrix
     height, width = size
-    data = np.fromfile(path, np.uint8).astype(np.float32)
+    data: Any = np.fromfile(path, np.uint8).astype(np.float32)
     if data.size != height * width * 3 // 2 or height % 2 or width % 2:
         raise RenderError(
             f"it wrote {data.size} bytes, but {width}x{height} {output.format} takes {height * width * 3 // 2}"
@@ -62,9 +62,7 @@ def read_yuv(path: Path, output: Output, size: tuple[int, int]) -> np.ndarray:
         chroma = np.moveaxis(chroma.reshape(2, height // 2, width // 2), 0, -1)
     else:
         chroma = chroma.reshape(height // 2, width // 2, 2)[..., :: -1 if output.format == "nv21" else 1]
-    luma, chroma = (
-        ((luma - 16) / 219, chroma / 224) if output.range == "limited" else (luma / 255, chroma / 255)
-    )
+    luma, chroma = ((luma - 16) / 219, chroma / 224) if output.range == "limited" else (luma / 255, chroma / 255)
     u, v = np.moveaxis(cv2.resize(chroma, (width, height), interpolation=cv2.INTER_LINEAR), -1, 0)
     red_weight, blue_weight = _LUMA_WEIGHTS[output.matrix]
     red, blue = luma + 2 * (1 - red_weight) * v, luma + 2 * (1 - blue_weight) * u
@@ -81,20 +79,14 @@ def _is_its_file(frame: Frame) -> bool:
 class FileIsp(Isp):
     """An ISP that is handed files and writes one."""
 
-    def __init__(
-        self, description: CommandDescription | OfflineDescription, source: str, folder: Path
-    ) -> None:
+    def __init__(self, description: CommandDescription | OfflineDescription, source: str, folder: Path) -> None:
         super().__init__(description, source, folder)
         self.known = {*PLACEHOLDERS, *description.parameters, *description.reconstruction}
         for name in description.parameters.keys() & set(PLACEHOLDERS):
-            raise InputError(
-                f"{source}: {name!r} is one of our placeholders; give the parameter another name."
-            )
+            raise InputError(f"{source}: {name!r} is one of our placeholders; give the parameter another name.")
         self.template_path = self.locate(description.template) if description.template else None
         # Every byte that is no placeholder comes out as it went in.
-        self._template = (
-            self.template_path.read_bytes().decode(errors="surrogateescape") if self.template_path else ""
-        )
+        self._template = self.template_path.read_bytes().decode(errors="surrogateescape") if self.template_path else ""
         self.in_template = placeholders(self._template, IN_TEMPLATE, self.known, self.template_path)
 
     def _filled(self, values: Mapping[str, Any]) -> bytes:
@@ -102,11 +94,7 @@ class FileIsp(Isp):
 
     def write_job(self, frame: Frame, params: Params, stem: Path) -> dict[str, Any]:
         """Writes the inputs of one render next to `stem`, and returns what each placeholder stands for."""
-        raw_path = (
-            frame.path
-            if frame.path and _is_its_file(frame)
-            else stem.with_suffix(".in" + raw.suffix_for(frame))
-        )
+        raw_path = frame.path if frame.path and _is_its_file(frame) else stem.with_suffix(".in" + raw.suffix_for(frame))
         if raw_path != frame.path:
             raw.save(raw_path, frame)
         values = params | {

@@ -23,9 +23,7 @@ def locate_function(reference: str, folder: Path, source: object) -> tuple[Path,
     """The file and the name that `file.py:name` or `module:name` refers to."""
     where, _, name = reference.rpartition(":")
     if not where or not name.isidentifier():
-        raise InputError(
-            f"{source}: write the function as `file.py:name` or `module:name`, not {reference!r}."
-        )
+        raise InputError(f"{source}: write the function as `file.py:name` or `module:name`, not {reference!r}.")
     for path in (folder / where, folder / f"{where.replace('.', '/')}.py"):
         if path.is_file():
             return path, name
@@ -61,14 +59,14 @@ class FunctionIsp(Isp):
 
     def __init__(self, description: Description, function: RenderFunction, version: str) -> None:
         super().__init__(description, "the ISP function", Path.cwd())
-        self._function, self._version = function, version
+        self._function, self._name = function, version
 
     @property
     def workers(self) -> int:
         return self.description.workers or 1
 
-    def fingerprint(self) -> str:
-        return files.digest([super().fingerprint(), self._version])
+    def _version(self) -> str:
+        return self._name
 
     def _render(self, frame: Frame, params: Params) -> np.ndarray:
         try:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from reen_jax import files, yamlfile
+from reen_jax import yamlfile
 from reen_jax.errors import InputError
 from reen_jax.isp import infinite_config, paper_space, workers
 from reen_jax.isp.description import BuiltinDescription, InfiniteDescription
@@ -16,6 +16,10 @@ from reen_jax.isp.protocol import Isp
 from reen_jax.isp.space import Params, Space
 from reen_jax.raw import Frame
 
+# Raise it with any change to the built-in ISP or the default configuration that changes a pixel, so that
+# no stored render is taken for a new one.
+_BEHAVIOUR = 1
+
 
 class _ConfiguredIsp(Isp):
     description: BuiltinDescription
@@ -24,6 +28,8 @@ class _ConfiguredIsp(Isp):
     def __init__(self, description: BuiltinDescription, source: str, folder: Path) -> None:
         super().__init__(description, source, folder)
         self._config_path = self.locate(description.config) if description.config else None
+        listed = description.parameters.items()
+        self._given_starts = {name: spec.default for name, spec in listed if spec.default is not None}
         self._user_config = yamlfile.read(self._config_path) if self._config_path else None
         if self._user_config:
             infinite_config.check(self._user_config, self._config_path)
@@ -35,12 +41,7 @@ class _ConfiguredIsp(Isp):
     def _start_config(self, frame: Frame) -> Config:
         config = self._user_config or infinite_config.default(frame)
         values = dict(paper_space.ALL_ON) if self.description.space == "paper" else {}
-        values |= {
-            name: spec.default
-            for name, spec in self.description.parameters.items()
-            if spec.default is not None
-        }
-        return infinite_config.with_values(config, values)
+        return infinite_config.with_values(config, values | self._given_starts)
 
     def config(self, frame: Frame, params: Params) -> Config:
         """The whole configuration that renders `frame` with `params`."""
@@ -59,8 +60,7 @@ class _ConfiguredIsp(Isp):
 
     def check_alike(self, first: Frame, other: Frame) -> None:
         if self._user_config is None and (
-            other.bit_depth != first.bit_depth
-            or (other.white_balance is None) != (first.white_balance is None)
+            other.bit_depth != first.bit_depth or (other.white_balance is None) != (first.white_balance is None)
         ):
             raise InputError(
                 f"{other.path or 'a frame'} and {first.path or 'another'} differ in bit depth or in having a white "
@@ -70,11 +70,10 @@ class _ConfiguredIsp(Isp):
     def complete(self, frame: Frame, params: Mapping[str, Any]) -> Params:
         """Any setting of the configuration may be named, not only those that are tuned."""
         self.check(frame)
-        params = {
-            name: value.item() if isinstance(value, np.generic) else value for name, value in params.items()
-        }
-        infinite_config.check(self.config(frame, params), "settings")
-        return params
+        start = self._start_config(frame)
+        typed = {name: infinite_config.like(infinite_config.get(start, name), value) for name, value in params.items()}
+        infinite_config.check(self.config(frame, typed), "settings")
+        return typed
 
     def _specs(self, frame: Frame) -> dict[str, ParameterSpec]:
         config, listed = self._start_config(frame), self.description.parameters
@@ -84,9 +83,7 @@ class _ConfiguredIsp(Isp):
         for name in names:
             entry = {"default": infinite_config.get(config, name)} | table.get(name, {})
             # Links to parameters that the user left out go with them.
-            entry["needs"] = {
-                other: value for other, value in entry.get("needs", {}).items() if other in names
-            }
+            entry["needs"] = {other: value for other, value in entry.get("needs", {}).items() if other in names}
             if isinstance(entry.get("max"), str) and entry["max"] not in names:
                 entry["max"] = infinite_config.get(config, entry["max"])
             given = listed[name].model_dump(exclude_unset=True) if name in listed else {}
@@ -113,23 +110,13 @@ class _ConfiguredIsp(Isp):
             if self._config_path
             else yamlfile.dump(infinite_config.default(frame)).encode()
         )
-        return (
-            ".yml",
-            before,
-            yamlfile.edit(before, infinite_config.with_values(self._start_config(frame), params)),
-        )
+        return (".yml", before, yamlfile.edit(before, infinite_config.with_values(self._start_config(frame), params)))
 
     def _program(self) -> Iterable[Path]:
-        return [Path(infinite_config.__file__), *filter(None, [self._config_path])]
+        return [self._config_path] if self._config_path else []
 
-    def fingerprint(self) -> str:
-        # A `default` in the description changes the start configuration even where it is not passed on.
-        starts = {
-            name: spec.default
-            for name, spec in self.description.parameters.items()
-            if spec.default is not None
-        }
-        return files.digest([super().fingerprint(), starts])
+    def _version(self) -> Any:
+        return _BEHAVIOUR, self._given_starts
 
 
 class BuiltinIsp(_ConfiguredIsp):
@@ -144,9 +131,6 @@ class BuiltinIsp(_ConfiguredIsp):
         super()._check_config(config, source)
         infinite_config.check_supported(config, source)
 
-    def _program(self) -> Iterable[Path]:
-        return [*super()._program(), Path(__file__).with_name("builtin")]
-
     def _render(self, frame: Frame, params: Params) -> np.ndarray:
         from reen_jax.isp import builtin
 
@@ -158,9 +142,7 @@ class InfiniteIsp(_ConfiguredIsp):
         super().__init__(description, source, folder)
         self._checkout = self.locate(description.path)
         if not (self._checkout / "infinite_isp.py").is_file():
-            raise InputError(
-                f"{source}: {self._checkout} has no infinite_isp.py; point `path` at the checkout's top."
-            )
+            raise InputError(f"{source}: {self._checkout} has no infinite_isp.py; point `path` at the checkout's top.")
 
     def check(self, frame: Frame) -> None:
         super().check(frame)

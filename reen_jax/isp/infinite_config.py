@@ -1,8 +1,9 @@
 """Infinite-ISP's configuration: our default one, its checks, and setting values by dotted name."""
 
+import contextlib
 import functools
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -46,12 +47,7 @@ def _plain(number: float) -> float:
 
 def sensor_info(frame: Frame) -> dict[str, Any]:
     height, width = frame.mosaic.shape
-    return {
-        "bayer_pattern": frame.pattern.lower(),
-        "bit_depth": frame.bit_depth,
-        "width": width,
-        "height": height,
-    }
+    return {"bayer_pattern": frame.pattern.lower(), "bit_depth": frame.bit_depth, "width": width, "height": height}
 
 
 def default(frame: Frame) -> dict[str, dict[str, Any]]:
@@ -87,21 +83,11 @@ def default(frame: Frame) -> dict[str, dict[str, Any]]:
         "dead_pixel_correction": off | {"dp_threshold": 2 ** (frame.bit_depth - 5)},
         "black_level_correction": on | {"is_linear": True} | levels,
         "oecf": off | {"r_lut": []},
-        "digital_gain": {
-            "is_auto": True,
-            "gain_array": [1, 2, 4, 8, 16, 32],
-            "current_gain": 0,
-            "ae_feedback": 0,
-        },
+        "digital_gain": {"is_auto": True, "gain_array": [1, 2, 4, 8, 16, 32], "current_gain": 0, "ae_feedback": 0},
         "lens_shading_correction": off,
         "bayer_noise_reduction": on | {"filter_window": 9} | sigmas,
         "auto_white_balance": on
-        | {
-            "algorithm": "norm_2",
-            "underexposed_percentage": 5,
-            "overexposed_percentage": 0.1,
-            "percentage": 3.5,
-        },
+        | {"algorithm": "norm_2", "underexposed_percentage": 5, "overexposed_percentage": 0.1, "percentage": 3.5},
         "white_balance": on | {"is_auto": True, "r_gain": red_gain, "b_gain": blue_gain},
         "demosaic": {},
         "color_correction_matrix": on
@@ -140,7 +126,7 @@ def _kind(value: Any) -> str:
     return "a list" if isinstance(value, list | tuple | np.ndarray) else "text"
 
 
-def _faults(config: Config) -> Any:
+def _faults(config: Config) -> Iterator[str]:
     """Yields what is wrong with `config`. Each check may rely on those before it."""
     for name, key, example in _required_keys():
         section = config.get(name)
@@ -173,7 +159,7 @@ def _faults(config: Config) -> Any:
 def check(config: Config, source: object) -> None:
     """Refuses a configuration on which Infinite-ISP would raise or silently give garbage."""
     for fault in _faults(config):
-        raise InputError(f"{source}: {fault}.")
+        raise InputError(f"{source}: {fault}")
     if not config["rgb_conversion"]["is_enable"] or config["yuv_conversion_format"]["is_enable"]:
         raise InputError(f"{source}: gives YUV; turn rgb_conversion on and yuv_conversion_format off.")
 
@@ -181,9 +167,7 @@ def check(config: Config, source: object) -> None:
 def check_supported(config: Config, source: object) -> None:
     for name in _NOT_BUILT_IN:
         if config[name]["is_enable"]:
-            raise InputError(
-                f"{source}: the built-in ISP has no {name} module; turn it off or use `kind: infinite`."
-            )
+            raise InputError(f"{source}: the built-in ISP has no {name} module; turn it off or use `kind: infinite`.")
 
 
 def stepped_gain(config: Config, index: int, feedback: float | None) -> int:
@@ -204,6 +188,17 @@ def get(config: Config, name: str) -> Any:
         raise InputError(unknown("setting", name, names)) from None
 
 
+def like(example: Any, value: Any) -> Any:
+    """`value` as Infinite-ISP wants it where `example` stands: names in lower case, numbers out of their quotes."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, str):
+        return value
+    if _kind(example) == "a number":
+        with contextlib.suppress(ValueError):
+            return _plain(float(value))
+    return value.strip().lower()
+
+
 def with_values(config: Config, values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """A copy of `config` with `values` set, and with whatever they need in order to take effect."""
     changed = {name: dict(keys) if isinstance(keys, Mapping) else keys for name, keys in config.items()}
@@ -211,8 +206,8 @@ def with_values(config: Config, values: Mapping[str, Any]) -> dict[str, dict[str
         # 3A is turned on for white balance alone, so the exposure must stay where it was. The
         # estimated gains only reach the next pass under `digital_gain.is_auto`.
         digital = config["digital_gain"]
-        index = stepped_gain(config, digital["current_gain"], digital["ae_feedback"])
-        changed["digital_gain"].update(is_auto=True, current_gain=index, ae_feedback=0)
+        gain = stepped_gain(config, digital["current_gain"], digital["ae_feedback"])
+        changed["digital_gain"].update(is_auto=True, current_gain=gain, ae_feedback=0)
         changed["auto_exposure"]["is_enable"] = False
         changed["auto_white_balance"]["is_enable"] = True
     for name, value in values.items():

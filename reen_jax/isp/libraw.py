@@ -1,14 +1,11 @@
 """LibRaw's own processing, through rawpy, with a ready parameter space."""
 
 import io
-from collections.abc import Iterable
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from reen_jax import files
 from reen_jax.errors import InputError, unknown
 from reen_jax.isp import workers
 from reen_jax.isp.parameter import ParameterSpec
@@ -61,21 +58,14 @@ class LibrawIsp(Isp):
     bytes_per_value = 1
 
     def _specs(self, frame: Frame) -> dict[str, ParameterSpec]:
-        listed = {
-            name: spec.model_dump(exclude_unset=True) for name, spec in self.description.parameters.items()
-        }
+        listed = {name: spec.model_dump(exclude_unset=True) for name, spec in self.description.parameters.items()}
         for name in listed.keys() - _PARAMETERS.keys():
             raise InputError(unknown("LibRaw parameter", name, _PARAMETERS))
         left_out = {"lock": bool(listed)}
-        return {
-            name: ParameterSpec(**entry | listed.get(name, left_out)) for name, entry in _PARAMETERS.items()
-        }
+        return {name: ParameterSpec(**entry | listed.get(name, left_out)) for name, entry in _PARAMETERS.items()}
 
-    def _program(self) -> Iterable[Path]:
-        return [Path(__file__)]
-
-    def fingerprint(self) -> str:
-        return files.digest([super().fingerprint(), metadata.version("rawpy")])
+    def _version(self) -> Any:
+        return metadata.version("rawpy")
 
     def _render(self, frame: Frame, params: Params) -> np.ndarray:
         return workers.render("libraw", frame, {"params": params}, self.description.timeout)

@@ -21,9 +21,7 @@ _KINDS: dict[str, tuple[Any, type[description.Description]]] = {
 }
 
 
-def from_mapping(
-    content: Mapping[str, Any], folder: files.PathLike = ".", source: str = "ISP description"
-) -> Isp:
+def from_mapping(content: Mapping[str, Any], folder: files.PathLike = ".", source: str = "ISP description") -> Isp:
     """The ISP that `content` describes. Its paths are relative to `folder`."""
     by_lower_case = {str(key).strip().lower(): value for key, value in content.items()}
     if "kind" not in by_lower_case:
@@ -37,9 +35,7 @@ def from_mapping(
         raise InputError(f"{source}: " + unknown("kind", kind, _KINDS))
     parameters = by_lower_case.get("parameters")
     if isinstance(parameters, Mapping) and len(parameters) > MAX_PARAMETERS:
-        raise InputError(
-            f"{source}: {len(parameters)} parameters are over the limit of {MAX_PARAMETERS}; list fewer."
-        )
+        raise InputError(f"{source}: {len(parameters)} parameters are over the limit of {MAX_PARAMETERS}; list fewer.")
     isp_class, schema = _KINDS[kind]
     return isp_class(yamlfile.validate(schema, content, source), source, Path(folder).resolve())
 

@@ -17,9 +17,7 @@ _OPTIONAL_MODULES = {
     "color_saturation_enhancement": _EN,
     "ldci": _EN,
 }
-ALL_ON: Params = {RENDER_3A: True, _ALGORITHM: "pca"} | {
-    f"{name}.is_enable": True for name in _OPTIONAL_MODULES
-}
+ALL_ON: Params = {RENDER_3A: True, _ALGORITHM: "pca", **{f"{name}.is_enable": True for name in _OPTIONAL_MODULES}}
 
 
 def _table(config: Config) -> dict[str, dict[str, Any]]:
@@ -73,9 +71,7 @@ def specs(config: Config, variant: str) -> dict[str, dict[str, Any]]:
         variant: "paper" is the 18 parameters alone. "default" adds the switches that some of them need.
             "switches" also lets every optional module be turned off.
     """
-    table = {
-        name: _admit(spec, infinite_config.get(config, name), config) for name, spec in _table(config).items()
-    }
+    table = {name: _admit(spec, infinite_config.get(config, name), config) for name, spec in _table(config).items()}
     if variant == "paper":
         return table
     switches = {

@@ -81,13 +81,10 @@ class Parameter:
         low, high = max(low, self.low), min(high, self.high)
         if self.step is None:
             # Few digits keep a config readable. What is exported is what was rendered.
-            digits = _DIGITS + max(
-                0, math.floor(math.log10(max(-self.low, self.high) / (self.high - self.low)))
-            )
+            digits = _DIGITS + max(0, math.floor(math.log10(max(-self.low, self.high) / (self.high - self.low))))
             return min(max(float(f"{number:.{digits}g}"), low), high)
         count = min(
-            max(round(number / self.step), math.ceil(low / self.step - 1e-9)),
-            math.floor(high / self.step + 1e-9),
+            max(round(number / self.step), math.ceil(low / self.step - 1e-9)), math.floor(high / self.step + 1e-9)
         )
         if self.choices:
             return self.choices[count]
@@ -164,9 +161,7 @@ def resolve(name: str, specs: dict[str, ParameterSpec]) -> Parameter:
         raise InputError(f"{name} is an int, so its step must be whole, not {spec.step}")
     step = int(spec.step or 1) if spec.type == "int" else spec.step
     if not low < high or (step and math.ceil(low / step) > math.floor(high / step)):
-        raise InputError(
-            f"{name} has no values between min {low:g} and max {high:g}; widen them or set `lock: true`"
-        )
+        raise InputError(f"{name} has no values between min {low:g} and max {high:g}; widen them or set `lock: true`")
     if spec.scale == "log" and low < 0:
         raise InputError(f"{name} has a log scale, so its min cannot be {low:g}; use `scale: linear`")
     parameter = Parameter(name, 0, low, high, spec.scale == "log", step, (), at_least, at_most, **common)

@@ -93,7 +93,9 @@ class Isp(abc.ABC):
             for file in (sorted(path.rglob("*")) if path.is_dir() else [path])
             if file.is_file() and "__pycache__" not in file.parts
         ]
-        return files.digest([self.description.model_dump(exclude=ignored), contents])
+        return files.digest(
+            [self.description.model_dump(exclude=ignored, exclude_defaults=True), contents, self._version()]
+        )
 
     def export(self, frame: Frame, params: Params) -> tuple[str, bytes, bytes] | None:
         """The ISP's own config file, if it has one: its suffix, and its content before and after tuning."""
@@ -108,6 +110,10 @@ class Isp(abc.ABC):
 
     def _specs(self, frame: Frame) -> dict[str, ParameterSpec]:
         return self.description.parameters
+
+    def _version(self) -> Any:
+        """Whatever else decides the renders, as plain data."""
+        return None
 
     def _program(self) -> Iterable[Path]:
         """The files and folders that make up the ISP."""

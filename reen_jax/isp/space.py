@@ -14,6 +14,8 @@ from reen_jax.isp.parameter import Parameter, ParameterSpec, Value, resolve
 Params = dict[str, Value]
 
 MAX_PARAMETERS = 1000
+# The deviation, in unit coordinates, of settings that are drawn about the start.
+SPREAD = 0.15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,9 +92,7 @@ class Space:
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Space":
         parameters = tuple(
-            Parameter(
-                **fields | {"choices": tuple(fields["choices"]), "needs": tuple(map(tuple, fields["needs"]))}
-            )
+            Parameter(**fields | {"choices": tuple(fields["choices"]), "needs": tuple(map(tuple, fields["needs"]))})
             for fields in content["parameters"]
         )
         return cls(parameters, tuple(map(tuple, content["locked"])))
@@ -108,21 +108,15 @@ def _check_links(parameter: Parameter, by_name: Mapping[str, Parameter], start: 
         if name not in start:
             raise InputError(f"needs of {parameter.name}: " + unknown("parameter", name, start))
         if name in by_name and value not in by_name[name].choices:
-            raise InputError(
-                f"{parameter.name} needs {name} to be {value!r}, which is not one of its choices"
-            )
+            raise InputError(f"{parameter.name} needs {name} to be {value!r}, which is not one of its choices")
     if parameter.choices:
         return
     low, high = _bounds_from_others(parameter, start)
     if not low <= float(parameter.default) <= high:
-        raise InputError(
-            f"{parameter.name} starts at {parameter.default}, beyond the parameter that bounds it"
-        )
+        raise InputError(f"{parameter.name} starts at {parameter.default}, beyond the parameter that bounds it")
     below, above = by_name.get(parameter.at_least or ""), by_name.get(parameter.at_most or "")
     if (below and below.high > parameter.high) or (above and above.low < parameter.low):
-        raise InputError(
-            f"{parameter.name} can be left with no value by the parameter that bounds it; widen its range"
-        )
+        raise InputError(f"{parameter.name} can be left with no value by the parameter that bounds it; widen its range")
 
 
 def build(specs: dict[str, ParameterSpec]) -> Space:

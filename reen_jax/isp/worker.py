@@ -26,9 +26,7 @@ from reen_jax.raw import Frame
 def _command(argv: list[str], cwd: str) -> None:
     status = subprocess.run(argv, cwd=cwd, stdin=subprocess.DEVNULL, check=False).returncode
     if status:
-        raise RenderError(
-            f"it was killed by signal {-status}" if status < 0 else f"it exited with status {status}"
-        )
+        raise RenderError(f"it was killed by signal {-status}" if status < 0 else f"it exited with status {status}")
 
 
 @functools.lru_cache(8)

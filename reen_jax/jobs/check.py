@@ -41,7 +41,8 @@ def _inspect_frame(frame: Frame) -> dict[str, Any]:
 
 
 def _inspect_scenes(scenes: list[Scene], target: Isp) -> tuple[dict[str, Any], list[str], list[np.ndarray]]:
-    found, problems, tiles = {}, [], []
+    found, problems = {}, []
+    tiles: list[np.ndarray] = []
     for scene in scenes:
         try:
             frame = scene.frame()
@@ -67,14 +68,10 @@ def _inspect_scenes(scenes: list[Scene], target: Isp) -> tuple[dict[str, Any], l
 def _changes_a_pixel(target: Isp, frame: Frame, space: Space, parameter: Parameter) -> bool:
     """Whether a move to either end of the range does, with the switches that the parameter needs turned on."""
     base = space.encode(dict(parameter.needs))
-    for name, _ in parameter.needs:
-        if name in space.names:
-            base = space.encode(dict(space.parameters[space.names.index(name)].needs) | dict(parameter.needs))
     before = target.render(frame, space.decode(base))
     index = space.names.index(parameter.name)
-    for end in sorted(
-        parameter.levels if parameter.choices else (0, 1), key=lambda unit: -abs(unit - base[index])
-    ):  # type: ignore[arg-type]
+    ends = np.linspace(0, 1, max(2, len(parameter.choices)))
+    for end in sorted(ends, key=lambda unit: -abs(unit - base[index])):
         if not np.array_equal(
             target.render(frame, space.decode(np.where(np.arange(len(space)) == index, end, base))), before
         ):

@@ -60,17 +60,13 @@ def _scenes(config: ConfigDict) -> tuple[list[Scene], list[Scene]]:
         paths = files.with_suffix(Path(section.photos), images.SUFFIXES) if section.photos else None
         if paths == []:
             raise InputError(f"{section.photos}: no PNG, TIFF or JPEG photos; check data.photos.")
-        print(
-            f"No scenes were given, so this runs on synthetic RAW made from {section.photos or 'the sample photos'}."
-        )
+        print(f"No scenes were given, so this runs on synthetic RAW made from {section.photos or 'the sample photos'}.")
         photos = {path.stem: images.read(path) for path in paths} if paths else sample.photos()
         scenes = sample.varied_scenes(photos, 2 * section.images, config.sample_size, section.exposure)
     training, held_out = scene_sets.split(scenes, section.held_out, seed=0)
     training = scene_sets.spread_over_groups(training, section.images)
     held_out = scene_sets.spread_over_groups(held_out, max(1, round(section.images * section.held_out)))
-    return tuple(
-        [_cropped(s, section.crop) if section.crop else s for s in part] for part in (training, held_out)
-    )  # type: ignore[return-value]
+    return tuple([_cropped(s, section.crop) if section.crop else s for s in part] for part in (training, held_out))  # type: ignore[return-value]
 
 
 def architecture(config: ConfigDict) -> Architecture:
@@ -92,10 +88,7 @@ def _recipe(config: ConfigDict, stage: str, pairs: Pairs) -> Recipe:
     if stage == "joint":
         is_staged = pairs.has_stages and bool(config.model.enhancement)
         return dataclasses.replace(recipe, reconstruction_share=section.reconstruction_share * is_staged)
-    judged = {
-        "discriminator_rate": section.discriminator_rate,
-        "discriminator_widths": section.discriminator_widths,
-    }
+    judged = {"discriminator_rate": section.discriminator_rate, "discriminator_widths": section.discriminator_widths}
     return dataclasses.replace(recipe, adversarial=weights.adversarial, **judged)
 
 
@@ -120,9 +113,7 @@ class Experiment:
         recipe = dataclasses.asdict(_recipe(config, stage, self.pairs))
         identity = {"job": _SECTIONS[stage], "model": model, "recipe": recipe, "seed": config.seed}
         identity |= {"batch_size": section.batch_size, "patch": section.patch}
-        return identity | {
-            "after": [self._identity(config, earlier) for earlier in self._before(config, stage)]
-        }
+        return identity | {"after": [self._identity(config, earlier) for earlier in self._before(config, stage)]}
 
     def _before(self, config: ConfigDict, stage: str) -> list[str]:
         is_staged = stage == "joint" and self.pairs.has_stages and config.model.enhancement
@@ -140,9 +131,7 @@ class Experiment:
             start |= self.train(config, earlier)[0]
         identity, section = self._identity(config, stage), config[_SECTIONS[stage]]
         recipe = _recipe(config, stage, self.pairs)
-        with distributed.claim(
-            self.folder / f"{identity['job']}-{files.digest(identity)[:8]}", identity
-        ) as folder:
+        with distributed.claim(self.folder / f"{identity['job']}-{files.digest(identity)[:8]}", identity) as folder:
             options = {
                 "batch_size": section.batch_size,
                 "patch": section.patch,
@@ -157,10 +146,7 @@ class Experiment:
 
     def proxy(self, config: ConfigDict, weights: Weights) -> Proxy:
         proxy = Proxy(
-            ProxyNetwork(architecture(config), self.pairs.space),
-            weights,
-            {},
-            geometry=self.renderer.isp.geometry,
+            ProxyNetwork(architecture(config), self.pairs.space), weights, {}, geometry=self.renderer.isp.geometry
         )
         scenes = [*self.training[:_REMEMBERED_SCENES], *self.held_out[:_REMEMBERED_SCENES]]
         return proxy.with_scenes({scene: self.pairs.start_render(scene) for scene in scenes})
@@ -176,9 +162,7 @@ class Experiment:
 
 
 @contextlib.contextmanager
-def open_experiment(
-    config: ConfigDict, workdir: files.PathLike | None, needs_vgg: bool
-) -> Iterator[Experiment]:
+def open_experiment(config: ConfigDict, workdir: files.PathLike | None, needs_vgg: bool) -> Iterator[Experiment]:
     """Checks the inputs, and generates the data if the workdir lacks it."""
     distributed.join(**config.distributed)
     target = isp.load(config.isp) if config.isp else isp.from_mapping({"kind": "builtin", "space": "paper"})
@@ -191,13 +175,8 @@ def open_experiment(
         pixels = max(pixels, frame.mosaic.size)
     vgg_weights = vgg.load(config.loss.vgg_weights) if needs_vgg else None
     identity = {"job": "proxy", "ISP": target.fingerprint(), "parameters": files.digest(space.to_json())}
-    identity |= {
-        "data": config.data.to_dict(),
-        "scenes": files.digest([s.digest for s in (*training, *held_out)]),
-    }
-    points = draw_points(
-        space, config.data.sets * (len(training) + len(held_out)), config.data.whole_share, seed=0
-    )
+    identity |= {"data": config.data.to_dict(), "scenes": files.digest([s.digest for s in (*training, *held_out)])}
+    points = draw_points(space, config.data.sets * (len(training) + len(held_out)), config.data.whole_share, seed=0)
     with (
         distributed.claim(workdir, identity) as folder,
         open_renderer(target, folder / "renders", pixels, config.cluster) as renderer,

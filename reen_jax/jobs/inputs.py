@@ -39,9 +39,7 @@ def objective(text: str) -> Any:
         try:
             number = float(weight or 1)
         except ValueError:
-            raise InputError(
-                f"objective: the weight in {entry!r} is not a number; write l1=1,ssim=0.2."
-            ) from None
+            raise InputError(f"objective: the weight in {entry!r} is not a number; write l1=1,ssim=0.2.") from None
         weights[_term(name.strip())] = number
     return weights or None
 
@@ -64,7 +62,7 @@ def settings(path: str, isp: Isp, frame: Frame) -> dict[str, Any]:
 
     add("", content["params"] if "start_params" in content else content)
     try:
-        isp.complete(frame, flat)
+        complete = isp.complete(frame, flat)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return flat
+    return {name: complete[name] for name in flat}

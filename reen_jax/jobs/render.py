@@ -17,9 +17,7 @@ def run(config: ConfigDict, workdir: files.PathLike | None = None) -> dict[str, 
     for scene in scenes:
         target.check(scene.frame())
     identity = {"job": "render", "ISP": target.fingerprint(), "params": params, "upright": config.upright}
-    with workdirs.claim(
-        workdir, identity | {"scenes": files.digest([(s.name, s.digest) for s in scenes])}
-    ) as folder:
+    with workdirs.claim(workdir, identity | {"scenes": files.digest([(s.name, s.digest) for s in scenes])}) as folder:
         for scene in tqdm.tqdm(scenes, unit="frame", leave=False):
             frame = scene.frame()
             try:
@@ -29,12 +27,7 @@ def run(config: ConfigDict, workdir: files.PathLike | None = None) -> dict[str, 
                     f"{target.source}: the ISP fails on {scene.name}: {error}.\n{error.log}".strip()
                 ) from None
             images.write(folder / f"{scene.name}.png", np.rot90(image, frame.quarter_turns * config.upright))
-        result = {
-            "version": 1,
-            "params": params,
-            "renders": len(scenes),
-            "images": [f"{s.name}.png" for s in scenes],
-        }
+        result = {"version": 1, "params": params, "renders": len(scenes), "images": [f"{s.name}.png" for s in scenes]}
         files.write_json(folder / "result.json", result)
     print(f"Rendered {len(scenes)} frames into {folder}")
     return result

@@ -30,7 +30,8 @@ def run(config: ConfigDict, workdir: files.PathLike | None = None) -> dict[str, 
             folders.append(folder)
             before, after = result["held_out"]["start"], result["held_out"]["trained"]
             lines.append(
-                f"{'Held-out' if pairs.held_out else 'Training (NOT held-out)'} L1 {before['l1']:.4f} -> {after['l1']:.4f}, "
+                f"{'Held-out' if pairs.held_out else 'Training (NOT held-out)'} "
+                f"L1 {before['l1']:.4f} -> {after['l1']:.4f}, "
                 f"PSNR {before['psnr']:.2f} -> {after['psnr']:.2f} dB."
             )
         if jax.process_index() != 0:

@@ -40,9 +40,7 @@ def _end_to_end(config: ConfigDict) -> ConfigDict:
     model = {"model.reconstruction": config.baseline_widths, "model.enhancement": (), "model.pyramid": ()}
     return _changed(
         config,
-        length
-        | model
-        | {"loss.colour": 0.0, "loss.vgg": 0.0, "joint.learning_rate": config.re_stage.learning_rate},
+        length | model | {"loss.colour": 0.0, "loss.vgg": 0.0, "joint.learning_rate": config.re_stage.learning_rate},
     )
 
 
@@ -51,9 +49,7 @@ def _render(experiment: Experiment, scene: Scene, params: Params) -> np.ndarray:
     renderer.render({renderer.key(job): job})
     outcome = renderer.store.get(renderer.key(job))
     if isinstance(outcome, Failure):
-        raise InputError(
-            f"the ISP fails on {scene.name}: {outcome.message}; see {outcome.log}, and narrow the ranges."
-        )
+        raise InputError(f"the ISP fails on {scene.name}: {outcome.message}; see {outcome.log}, and narrow the ranges.")
     return outcome
 
 
@@ -63,32 +59,24 @@ def _reference(experiment: Experiment, scene: Scene) -> np.ndarray:
     return alignment.aligned_reference(scene, scene.frame(), experiment.renderer.isp.geometry)
 
 
-def _quality(
-    experiment: Experiment, settings: list[Params], after: Callable = lambda image: image
-) -> dict[str, float]:
+def _quality(experiment: Experiment, settings: list[Params], after: Callable = lambda image: image) -> dict[str, float]:
     """Mean scores of the real ISP on the held-out scenes, over `settings`."""
     rows = []
     for scene in experiment.held_out or experiment.training:
         reference = _reference(experiment, scene)
         for params in settings:
             image = after(_render(experiment, scene, params))
-            rows.append(
-                [metrics.over_frame(metric, image, reference) for metric in (metrics.psnr, metrics.ssim)]
-            )
+            rows.append([metrics.over_frame(metric, image, reference) for metric in (metrics.psnr, metrics.ssim)])
     return dict(zip(("psnr", "ssim"), np.mean(rows, axis=0).tolist(), strict=True))
 
 
 def _tuned(experiment: Experiment, config: ConfigDict) -> dict[str, float]:
     """The quality of the settings that the paper's recipe finds on this config's proxy."""
     proxy = experiment.proxy(config, experiment.train(config, "joint")[0])
-    scenes = [
-        scene.with_reference(_reference(experiment, scene)) for scene in experiment.training[:_TUNING_SCENES]
-    ]
+    scenes = [scene.with_reference(_reference(experiment, scene)) for scene in experiment.training[:_TUNING_SCENES]]
     steps = config.tuning.steps or config.tuning.epochs * len(experiment.pairs.training)
     options = {"starts": 1, "steps": steps, "learning_rate": config.tuning.learning_rate, "seed": config.seed}
-    return _quality(
-        experiment, [tune.optimize_params(proxy, scenes, "l1", paper_recipe=True, **options).params]
-    )
+    return _quality(experiment, [tune.optimize_params(proxy, scenes, "l1", paper_recipe=True, **options).params])
 
 
 def _bm3d(image: np.ndarray) -> np.ndarray:
@@ -107,9 +95,7 @@ def _table2(experiment: Experiment, config: ConfigDict) -> Iterator[Row]:
         size = {"million_weights": generators.count_weights(weights) / 1e6}
         yield (
             name,
-            scores["proxy"]
-            | size
-            | {"gflops_512x512": generators.count_flops(experiment.network(variant)) / 1e9},
+            scores["proxy"] | size | {"gflops_512x512": generators.count_flops(experiment.network(variant)) / 1e9},
         )
     yield "The start's render", scores["start_render"]
 
@@ -117,10 +103,7 @@ def _table2(experiment: Experiment, config: ConfigDict) -> Iterator[Row]:
 def _table3(experiment: Experiment, config: ConfigDict) -> Iterator[Row]:
     space, rng = experiment.pairs.space, np.random.default_rng(config.seed)
     own = inputs.settings(config.params, experiment.renderer.isp, experiment.training[0].frame())
-    yield (
-        "Random",
-        _quality(experiment, [space.decode(point) for point in rng.random((_RANDOM_DRAWS, len(space)))]),
-    )
+    yield ("Random", _quality(experiment, [space.decode(point) for point in rng.random((_RANDOM_DRAWS, len(space)))]))
     yield "Default", _quality(experiment, [{}])
     if importlib.util.find_spec("bm3d"):
         yield "Default + BM3D", _quality(experiment, [{}], _bm3d)

@@ -27,7 +27,5 @@ class Architecture:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Architecture":
-        plain: dict[str, Any] = {
-            k: tuple(value) if isinstance(value, list) else value for k, value in fields.items()
-        }
+        plain: dict[str, Any] = {k: tuple(value) if isinstance(value, list) else value for k, value in fields.items()}
         return cls(**plain)

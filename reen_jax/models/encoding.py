@@ -20,7 +20,7 @@ class _Columns(NamedTuple):
 
 @functools.cache
 def _columns(space: Space) -> _Columns:
-    rows = []
+    rows: list[tuple[int, float, int]] = []
     for index, parameter in enumerate(space.parameters):
         gaps = len(parameter.choices) - 1
         rows += [(index, value / gaps, gaps) for value in range(gaps + 1)] if gaps > 1 else [(index, 0, 0)]
@@ -39,9 +39,7 @@ def _bound_by_others(space: Space, points: jax.Array) -> jax.Array:
         for name, limit in ((parameter.at_least, jnp.maximum), (parameter.at_most, jnp.minimum)):
             if name in space.names:
                 other = space.names.index(name)
-                table = np.array(
-                    [parameter.to_unit(space.parameters[other].number_at(knot)) for knot in knots]
-                )
+                table = np.array([parameter.to_unit(space.parameters[other].number_at(knot)) for knot in knots])
                 points = points.at[..., index].set(
                     limit(points[..., index], jnp.interp(points[..., other], knots, table))
                 )
@@ -70,9 +68,7 @@ def features(space: Space, points: jax.Array) -> jax.Array:
             index = space.names.index(name)
             switch = space.parameters[index]
             is_on = _hat(points[..., index, None], switch.to_unit(value), len(switch.choices) - 1)
-            gated = np.array([(name, value) in parameter.needs for parameter in space.parameters])[
-                columns.parameter
-            ]
+            gated = np.array([(name, value) in parameter.needs for parameter in space.parameters])[columns.parameter]
             moved *= jnp.where(gated, is_on, 1)
     return moved
 

@@ -1,8 +1,6 @@
 """The proxy network: a reconstruction and an enhancement generator, or one generator for both."""
 
-import dataclasses
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -13,39 +11,11 @@ import numpy as np
 from reen_jax.data import views
 from reen_jax.data.views import Capture
 from reen_jax.isp import Space
-from reen_jax.models import encoding
+from reen_jax.models import camera, encoding
 from reen_jax.models.architecture import Architecture
-from reen_jax.models.unet import Film, UNet, depth_to_space, space_to_depth
+from reen_jax.models.unet import UNet, depth_to_space, space_to_depth
 
 Weights = Any  # a tree of arrays
-
-_CONDITION_WIDTH = 64
-_CELL_WIDTH = 16
-
-
-def _tone(planes: jax.Array, log_gains: jax.Array) -> jax.Array:
-    """A gain, a clip and a square root: roughly what any ISP does to linear light. Centred on 0."""
-    return 2 * jnp.sqrt(jnp.clip(planes * jnp.exp(jnp.clip(log_gains, -6, 6)), 0, 1) + 1e-3) - 1
-
-
-class _Condition(nn.Module):
-    """The parameters and the whole frame's statistics as one vector, and four gains for `_tone`."""
-
-    @nn.compact
-    def __call__(self, features: jax.Array, cells: jax.Array) -> tuple[jax.Array, jax.Array]:
-        features = 3 * features
-        settings = nn.gelu(nn.Dense(_CONDITION_WIDTH)(features))
-        log_gains = nn.Dense(4, kernel_init=nn.initializers.zeros)(
-            jnp.concatenate([features, settings], axis=-1)
-        )
-        seen = jnp.concatenate([_tone(cells[..., :4], log_gains[:, None]), 2 * cells[..., 4:] - 1], axis=-1)
-        for _ in range(2):
-            seen = nn.leaky_relu(Film()(nn.Dense(_CELL_WIDTH)(seen), settings), 0.2)
-        hidden = nn.gelu(
-            nn.Dense(_CONDITION_WIDTH)(jnp.concatenate([settings, 2 * seen.mean(axis=1)], axis=-1))
-        )
-        condition = jnp.concatenate([features, nn.gelu(nn.Dense(_CONDITION_WIDTH)(hidden))], axis=-1)
-        return condition, log_gains + nn.Dense(4, kernel_init=nn.initializers.zeros)(condition)
 
 
 class Generator(nn.Module):
@@ -67,16 +37,21 @@ class Generator(nn.Module):
                 return 0.5 + depth_to_space(self._unet(12, head_scale=0.1)(capture.planes, features))
             return 0.5 + self._unet(3, head_scale=0.1)(image - 0.5, features)
 
-        condition, log_gains = _Condition()(features, capture.cells)
-        toned = _tone(capture.planes, log_gains[:, None, None])
-        bases = [space_to_depth(base) for base in (capture.start, image) if base is not None]
-        seen = jnp.concatenate([toned, *(2 * base - 1 for base in bases)], axis=-1)
-        mixed = nn.Dense(self.widths[0], dtype=self.dtype)(seen)
-        unet = self._unet(12 + 3 * len(bases), conditioning="film", head_scale=1e-3)
-        offset, *gains = jnp.split(unet(mixed, condition), (12, 15)[: len(bases)], axis=-1)
-        # Per-pixel gains on the real images carry their detail and noise, which few channels could not.
-        scaled = sum(jnp.tile(gain, 4) * (base - 0.5) for gain, base in zip(gains, bases, strict=True))
-        return depth_to_space(bases[0] + scaled + offset)
+        fit = camera.CameraFit()
+        moved, unmoved = fit(features, capture.cells), fit(jnp.zeros_like(features), capture.cells)
+        guess, guess_at_start = (camera.develop(one, capture.planes) for one in (moved, unmoved))
+        # What the generic camera misses of the real start render: its detail, noise and local tone.
+        details = [space_to_depth(capture.start) - jnp.tile(guess_at_start, 4)]
+        if image is not None:
+            details.append(space_to_depth(image) - 0.5)
+        toned = jnp.sqrt(jnp.clip(capture.planes * moved.gains[:, None, None], 0, 1) + 1e-3)
+        seen = 2 * jnp.concatenate([toned - 0.5, guess - 0.5, guess_at_start - 0.5, *details], axis=-1)
+        unet = self._unet(12 + 3 * len(details), conditioning="film", head_scale=1e-3)
+        outputs = unet(nn.Dense(self.widths[0], dtype=self.dtype)(seen), moved.condition)
+        offset, *gains = jnp.split(outputs, (12, 15)[: len(details)], axis=-1)
+        # Per-pixel gains on real images carry their fine structure, which few channels could not.
+        scaled = sum(jnp.tile(gain, 4) * detail for gain, detail in zip(gains, details, strict=True))
+        return depth_to_space(jnp.tile(guess, 4) + details[0] + scaled + offset)
 
 
 class ProxyNetwork(nn.Module):
@@ -113,15 +88,15 @@ class ProxyNetwork(nn.Module):
 @functools.partial(jax.jit, static_argnums=0)
 def predict(network: ProxyNetwork, weights: Weights, capture: Capture, point: jax.Array) -> jax.Array:
     """Every window of `capture` at one point."""
-    return network.apply({"params": weights}, capture, point[None].repeat(len(capture.start), axis=0))
+    return network.bind({"params": weights})(capture, point[None].repeat(len(capture.start), axis=0))
 
 
 def blank_inputs(space: Space, size: int) -> tuple[Capture, np.ndarray]:
     """One black window of `size` pixels, and the start settings."""
     planes, start = np.zeros((size // 2, size // 2, 4), np.float32), np.zeros((size, size, 3), np.uint8)
-    return views.make(planes, start, None, count=1, size=(size, size)).capture, np.float32(space.start_point)[
-        None
-    ]
+    return views.make(planes, start, None, count=1, size=(size, size)).capture, np.asarray(
+        space.start_point, np.float32
+    )[None]
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -142,4 +117,5 @@ def count_flops(network: ProxyNetwork, size: int = 512) -> float:
     """Floating-point operations of one forward pass on `size` x `size` pixels, as XLA counts them."""
     weights = jax.eval_shape(functools.partial(_initialise, network), 0)
     lowered = jax.jit(network.apply).lower({"params": weights}, *blank_inputs(network.space, size))
-    return float((lowered.cost_analysis() or lowered.compile().cost_analysis())["flops"])
+    costs: Any = lowered.cost_analysis() or lowered.compile().cost_analysis()
+    return float(costs["flops"])

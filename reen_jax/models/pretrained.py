@@ -24,9 +24,7 @@ def fetch(source: str, name: str) -> Path:
     try:
         return Path(huggingface_hub.hf_hub_download(source, name))
     except (OSError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"{source}: its weights cannot be downloaded ({type(error).__name__}); {remedy}."
-        ) from None
+        raise InputError(f"{source}: its weights cannot be downloaded ({type(error).__name__}); {remedy}.") from None
 
 
 def tensors(source: str, prefix: str = "") -> dict[str, np.ndarray]:

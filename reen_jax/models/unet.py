@@ -28,17 +28,13 @@ def max_pool(features: jax.Array, window: int = 2) -> jax.Array:
     """
     count, height, width, channels = features.shape
     tall, wide = min(window, height), min(window, width)
-    padded = jnp.pad(
-        features, [(0, 0), (0, -height % tall), (0, -width % wide), (0, 0)], constant_values=-jnp.inf
-    )
+    padded = jnp.pad(features, [(0, 0), (0, -height % tall), (0, -width % wide), (0, 0)], constant_values=-jnp.inf)
     return padded.reshape(count, -1, tall, padded.shape[2] // wide, wide, channels).max(axis=(2, 4))
 
 
 def with_planes(features: jax.Array, values: jax.Array) -> jax.Array:
     """Appends N x F `values` to N x H x W x C `features` as constant planes."""
-    planes = jnp.broadcast_to(
-        values[:, None, None].astype(features.dtype), (*features.shape[:3], values.shape[-1])
-    )
+    planes = jnp.broadcast_to(values[:, None, None].astype(features.dtype), (*features.shape[:3], values.shape[-1]))
     return jnp.concatenate([features, planes], axis=-1)
 
 
@@ -52,9 +48,7 @@ class Film(nn.Module):
 
     @nn.compact
     def __call__(self, features: jax.Array, condition: jax.Array) -> jax.Array:
-        terms = nn.Dense(2 * features.shape[-1], kernel_init=nn.initializers.zeros)(condition).astype(
-            features.dtype
-        )
+        terms = nn.Dense(2 * features.shape[-1], kernel_init=nn.initializers.zeros)(condition).astype(features.dtype)
         scale, shift = jnp.split(jnp.expand_dims(terms, tuple(range(1, features.ndim - 1))), 2, axis=-1)
         return features * (1 + scale) + shift
 
@@ -90,9 +84,7 @@ class UNet(nn.Module):
         """A 2 x 2 transposed convolution of stride 2, as the matrix product and shuffle that it is."""
         bias = self.param(f"up_bias_{level}", nn.initializers.zeros, (width,))
         init = nn.initializers.lecun_uniform()
-        spread = nn.Dense(4 * width, use_bias=False, kernel_init=init, dtype=self.dtype, name=f"up_{level}")(
-            features
-        )
+        spread = nn.Dense(4 * width, use_bias=False, kernel_init=init, dtype=self.dtype, name=f"up_{level}")(features)
         return depth_to_space(spread) + bias.astype(self.dtype)
 
     @nn.compact
@@ -109,18 +101,12 @@ class UNet(nn.Module):
 
         height, width = features.shape[1:3]
         multiple = 2 ** (len(self.widths) - 1)
-        features = jnp.pad(
-            features, [(0, 0), (0, -height % multiple), (0, -width % multiple), (0, 0)], "edge"
-        )
+        features = jnp.pad(features, [(0, 0), (0, -height % multiple), (0, -width % multiple), (0, 0)], "edge")
         skips: list[jax.Array] = []
         for channels in self.widths:
-            skips.append(
-                block(max_pool(skips[-1]) if skips else features, channels, self.encoder_kernels, True)
-            )
+            skips.append(block(max_pool(skips[-1]) if skips else features, channels, self.encoder_kernels, True))
         features = _pyramid(skips.pop(), self.pyramid)
         for level, skip in reversed(list(enumerate(skips))):
             joined = jnp.concatenate([self._upsample(features, skip.shape[-1], level), skip], axis=-1)
             features = block(joined, skip.shape[-1], self.decoder_kernels, False)
-        return self._convolve(features, self.outputs, 1, self.head_scale)[:, :height, :width].astype(
-            jnp.float32
-        )
+        return self._convolve(features, self.outputs, 1, self.head_scale)[:, :height, :width].astype(jnp.float32)

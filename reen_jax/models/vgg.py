@@ -20,10 +20,7 @@ def load(source: str = HUB_NAME) -> VggWeights:
     found = pretrained.tensors(source, "features.")
     try:
         return [
-            [
-                (found[f"features.{i}.weight"].transpose(2, 3, 1, 0), found[f"features.{i}.bias"])
-                for i in block
-            ]
+            [(found[f"features.{i}.weight"].transpose(2, 3, 1, 0), found[f"features.{i}.bias"]) for i in block]
             for block in _BLOCKS
         ]
     except KeyError as missing:
@@ -40,9 +37,7 @@ def features(weights: VggWeights, image: jax.Array) -> list[jax.Array]:
         for kernel, bias in block:
             layout = ("NHWC", "HWIO", "NHWC")
             hidden = jax.nn.relu(
-                jax.lax.conv_general_dilated(
-                    hidden, jnp.asarray(kernel), (1, 1), "SAME", dimension_numbers=layout
-                )
+                jax.lax.conv_general_dilated(hidden, jnp.asarray(kernel), (1, 1), "SAME", dimension_numbers=layout)
                 + bias
             )
         outputs.append(hidden)

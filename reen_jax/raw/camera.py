@@ -34,9 +34,7 @@ def _color_matrix(file: Any) -> tuple[tuple[float, ...], ...] | None:
 
 def _describe(file: Any, path: Path) -> Frame:
     if file.raw_pattern is None:
-        raise InputError(
-            f"{path}: a linear (already demosaiced) file, not a Bayer mosaic; use the camera's own RAW."
-        )
+        raise InputError(f"{path}: a linear (already demosaiced) file, not a Bayer mosaic; use the camera's own RAW.")
     if file.raw_pattern.shape != (2, 2):
         kind = "X-Trans" if file.raw_pattern.shape == (6, 6) else "monochrome or non-Bayer"
         raise InputError(f"{path}: from an {kind} sensor; only 2x2 Bayer mosaics can be used.")
@@ -72,9 +70,7 @@ def read(path: Path) -> Frame:
             file.unpack()
             return _describe(file, path)
     except rawpy.LibRawError:
-        raise InputError(
-            f"{path}: truncated, or not a RAW format that LibRaw knows; copy it again."
-        ) from None
+        raise InputError(f"{path}: truncated, or not a RAW format that LibRaw knows; copy it again.") from None
 
 
 def _rationals(values: Any) -> list[int]:
@@ -88,9 +84,7 @@ def encode_dng(frame: Frame) -> bytes:
     black_by_position = black[[sites(frame.pattern).index(divmod(position, 2)) for position in range(4)]]
     red_gain, blue_gain = frame.white_balance or (1.0, 1.0)
     neutral = np.array([1 / red_gain, 1, 1 / blue_gain])
-    xyz_to_camera = neutral[:, None] * np.linalg.inv(
-        colour.SRGB_TO_XYZ @ np.array(frame.color_matrix or np.eye(3))
-    )
+    xyz_to_camera = neutral[:, None] * np.linalg.inv(colour.SRGB_TO_XYZ @ np.array(frame.color_matrix or np.eye(3)))
     tags = [
         (274, "H", 1, (1, 8, 3, 6)[frame.quarter_turns]),  # Orientation
         (33421, "H", 2, (2, 2)),  # CFARepeatPatternDim
@@ -105,7 +99,5 @@ def encode_dng(frame: Frame) -> bytes:
         (50778, "H", 1, 21),  # CalibrationIlluminant1: D65
     ]
     stream = io.BytesIO()
-    tifffile.imwrite(
-        stream, frame.mosaic, photometric="cfa", extratags=[(*tag, True) for tag in tags], metadata=None
-    )
+    tifffile.imwrite(stream, frame.mosaic, photometric="cfa", extratags=[(*tag, True) for tag in tags], metadata=None)
     return stream.getvalue()

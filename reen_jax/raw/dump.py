@@ -25,6 +25,7 @@ class _Layout(NamedTuple):
 
 def _layout(sensor: Sensor) -> _Layout:
     assert sensor.width and sensor.height and sensor.bit_depth
+    size: int
     if sensor.packing == "none":
         pixels, size = 1, sensor.sample_bytes or (1 if sensor.bit_depth == 8 else 2)
     else:
@@ -88,9 +89,7 @@ def read(path: Path, sensor: Sensor) -> np.ndarray:
         )
     index = sensor.frame or 0
     if index >= count:
-        raise InputError(
-            f"{path}: holds {count} frames, so `frame` must be from 0 to {count - 1}, not {index}."
-        )
+        raise InputError(f"{path}: holds {count} frames, so `frame` must be from 0 to {count - 1}, not {index}.")
     rows = np.fromfile(path, np.uint8, expected, offset=sensor.offset + index * expected)
     rows = np.ascontiguousarray(rows.reshape(layout.height, -1)[:, : layout.row_bytes])
     if sensor.packing == "none":
@@ -101,9 +100,7 @@ def read(path: Path, sensor: Sensor) -> np.ndarray:
         mosaic = (groups[..., :-1] << low_bits | low).reshape(layout.height, -1)[:, : layout.width]
     # Swapped sides fit the file's size just as well, so only the picture can tell.
     if min(mosaic.shape) >= 64 and _roughness(mosaic.reshape(layout.width, -1)) < 0.4 * _roughness(mosaic):
-        raise InputError(
-            f"{path}: its rows only line up as {layout.height}x{layout.width}; swap width and height."
-        )
+        raise InputError(f"{path}: its rows only line up as {layout.height}x{layout.width}; swap width and height.")
     return np.ascontiguousarray(mosaic)
 
 

@@ -34,9 +34,7 @@ def _read_array(path: Path, sensor: Sensor) -> np.ndarray:
     if has_planes:
         array = array if array.shape[2] == 4 else np.moveaxis(array, 0, -1)
     elif array.ndim != 2:
-        raise InputError(
-            f"{path}: shape {array.shape} is a colour image, not a Bayer mosaic; use the RAW capture."
-        )
+        raise InputError(f"{path}: shape {array.shape} is a colour image, not a Bayer mosaic; use the RAW capture.")
     height, width = (side * (2 if has_planes else 1) for side in array.shape[:2])
     check_size(height, width, path)
     if array.min() < 0 or array.max() > 65535:
@@ -78,9 +76,7 @@ def load(path: files.PathLike, **sensor: Any) -> Frame:
     if not path.is_file():
         raise InputError(f"{path}: no such file; check the path.")
     if suffix in (".jpg", ".jpeg", ".heic"):
-        raise InputError(
-            f"{path}: a JPEG or HEIC is already processed, not a Bayer mosaic; use the RAW capture."
-        )
+        raise InputError(f"{path}: a JPEG or HEIC is already processed, not a Bayer mosaic; use the RAW capture.")
     given = yamlfile.validate(Sensor, sensor, path).given
     if suffix in camera.SUFFIXES:
         frame = camera.read(path)
@@ -90,9 +86,7 @@ def load(path: files.PathLike, **sensor: Any) -> Frame:
     packed_bits = dump.PACKED_BITS.get(given.get("packing", ""))
     layout = yamlfile.validate(Sensor, {"bit_depth": packed_bits} | from_file_name(path.stem) | given, path)
     if packed_bits and layout.bit_depth != packed_bits:
-        raise InputError(
-            f"{path}: {layout.packing} holds {packed_bits} bits, so bit_depth must be {packed_bits}."
-        )
+        raise InputError(f"{path}: {layout.packing} holds {packed_bits} bits, so bit_depth must be {packed_bits}.")
     if suffix in ARRAY_SUFFIXES:
         _require(path, layout, "bit_depth", "pattern")
         words = _read_array(path, layout)

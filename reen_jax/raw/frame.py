@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from reen_jax import files
+from reen_jax import files, images
 from reen_jax.errors import InputError
 from reen_jax.raw.sensor import Sensor
 
 PATTERNS = ("RGGB", "GRBG", "GBRG", "BGGR")
-MAX_PIXELS = 256_000_000
 
 Level = float | tuple[float, ...]
 
@@ -37,14 +36,9 @@ def merge(planes: np.ndarray, pattern: str) -> np.ndarray:
 
 
 def check_size(height: int, width: int, source: object) -> None:
-    if height * width > MAX_PIXELS:
-        raise InputError(
-            f"{source}: {width}x{height} is over the limit of {MAX_PIXELS // 10**6} megapixels; crop it."
-        )
+    images.check_pixels(height, width, source)
     if height % 2 or width % 2 or min(height, width) < 2:
-        raise InputError(
-            f"{source}: {width}x{height} is not whole Bayer cells; width and height must be even."
-        )
+        raise InputError(f"{source}: {width}x{height} is not whole Bayer cells; width and height must be even.")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

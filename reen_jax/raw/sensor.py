@@ -41,6 +41,4 @@ class Sensor(Schema):
 def from_file_name(stem: str) -> dict[str, Any]:
     """What Infinite-ISP's naming, `<scene>_<width>x<height>_<depth>bit_<pattern>`, says; often nothing."""
     match = _INFINITE_NAME.search(stem)
-    return (
-        dict(zip(("width", "height", "bit_depth", "pattern"), match.groups(), strict=True)) if match else {}
-    )
+    return dict(zip(("width", "height", "bit_depth", "pattern"), match.groups(), strict=True)) if match else {}

@@ -25,9 +25,7 @@ def _picture(result: Result) -> Any:
         tiles += [
             pictures.tile(shown.start, f"before: {_score_text(shown.start_scores)}", turns),
             pictures.tile(shown.tuned, f"after: {_score_text(shown.tuned_scores)}", turns),
-            pictures.tile(
-                reference, f"{'no ' * (reference is None)}reference: {shown.scene.name} ({role})", turns
-            ),
+            pictures.tile(reference, f"{'no ' * (reference is None)}reference: {shown.scene.name} ({role})", turns),
         ]
     return pictures.sheet(tiles, 3)
 
@@ -59,35 +57,22 @@ def describe(result: Result) -> str:
     summary = result.summary
     start, tuned = summary["held_out"]["start"], summary["held_out"]["tuned"]
     scored = len(result.plan.held_out or result.plan.tuning)
-    lines = [
-        _verdict(summary),
-        "",
-        f"Scores on {scored} {'held-out' if summary['is_held_out'] else 'tuning'} scenes:",
-    ]
+    lines = [_verdict(summary), "", f"Scores on {scored} {'held-out' if summary['is_held_out'] else 'tuning'} scenes:"]
     lines += [
-        f"  {name:<14}{start[name]:9.3f} -> {tuned[name]:.3f}{_UNITS.get(name, '')}"
-        for name in start
-        if name != "loss"
+        f"  {name:<14}{start[name]:9.3f} -> {tuned[name]:.3f}{_UNITS.get(name, '')}" for name in start if name != "loss"
     ]
     changed = {name: value for name, value in result.params.items() if value != summary["start_params"][name]}
     if changed:
         lines += ["", "Changed settings:"]
         width = max(map(len, changed))
-        lines += [
-            f"  {name:<{width}}  {summary['start_params'][name]} -> {value}"
-            for name, value in changed.items()
-        ]
+        lines += [f"  {name:<{width}}  {summary['start_params'][name]} -> {value}" for name, value in changed.items()]
     lines.append("")
     if summary["no_effect"]:
         lines.append(f"Changed no pixel where tried: {', '.join(summary['no_effect'])}.")
     if summary["unused_scenes"]:
-        lines.append(
-            f"{len(summary['unused_scenes'])} scenes were not used; see `unused_scenes` in result.json."
-        )
+        lines.append(f"{len(summary['unused_scenes'])} scenes were not used; see `unused_scenes` in result.json.")
     if summary["failures"]:
-        lines.append(
-            f"{len(summary['failures'])} renders failed; `failures` in result.json names their logs."
-        )
+        lines.append(f"{len(summary['failures'])} renders failed; `failures` in result.json names their logs.")
     lines.append(
         f"{summary['renders']} of {summary['budget']} renders, {summary['seconds']:.0f} s. Files: {result.workdir}"
     )

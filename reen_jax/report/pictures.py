@@ -14,11 +14,7 @@ _CAPTION = 22
 
 def tile(image: np.ndarray | None, caption: str, quarter_turns: int = 0) -> np.ndarray:
     """A captioned preview, the right way up; blank if there is no image."""
-    small = (
-        np.zeros((8, 8, 3), np.uint8)
-        if image is None
-        else np.rot90(images.shrink(image, _TILE), quarter_turns)
-    )
+    small = np.zeros((8, 8, 3), np.uint8) if image is None else np.rot90(images.shrink(image, _TILE), quarter_turns)
     canvas = np.full((_CAPTION + len(small) + 4, _TILE + 4, 3), 255, np.uint8)
     canvas[_CAPTION : _CAPTION + len(small), : small.shape[1]] = small
     text = unicodedata.normalize("NFKD", caption).encode("ascii", "ignore").decode()

@@ -17,8 +17,5 @@ def markdown(rows: Mapping[str, Sequence[Mapping[str, float]]]) -> str:
     """`rows` has each row's scores for every seed. A cell is their median, with their range."""
     columns = list(dict.fromkeys(name for seeds in rows.values() for scores in seeds for name in scores))
     lines = [["", *columns], ["---"] * (len(columns) + 1)]
-    lines += [
-        [row, *(_cell([s[name] for s in seeds if name in s]) for name in columns)]
-        for row, seeds in rows.items()
-    ]
+    lines += [[row, *(_cell([s[name] for s in seeds if name in s]) for name in columns)] for row, seeds in rows.items()]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)

@@ -41,7 +41,5 @@ def restore(folder: Path, like: State) -> State:
     wanted = _by_name(like)
     for name in sorted({*stored, *wanted}):
         if name not in stored or name not in wanted or np.shape(stored[name]) != wanted[name].shape:
-            raise InputError(
-                f"{folder}: its {name} does not fit this model; use its own config, or a new workdir."
-            )
+            raise InputError(f"{folder}: its {name} does not fit this model; use its own config, or a new workdir.")
     return jax.tree.unflatten(jax.tree.structure(like), [np.asarray(stored[name]) for name in wanted])

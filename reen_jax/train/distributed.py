@@ -21,11 +21,7 @@ def join(coordinator: str, processes: int, process: int) -> None:
             f"{processes} processes need distributed.coordinator=HOST:PORT and a process below {processes}."
         )
     jax.distributed.initialize(
-        coordinator,
-        processes,
-        process,
-        cluster_detection_method="deactivate",
-        coordinator_bind_address=coordinator,
+        coordinator, processes, process, cluster_detection_method="deactivate", coordinator_bind_address=coordinator
     )
 
 

@@ -39,16 +39,9 @@ def fit(
         return state.weights
     is_first = jax.process_index() == 0
     with (
-        contextlib.closing(
-            tensorboardX.SummaryWriter(str(folder / "logs"), write_to_disk=is_first)
-        ) as writer,
+        contextlib.closing(tensorboardX.SummaryWriter(str(folder / "logs"), write_to_disk=is_first)) as writer,
         tqdm.tqdm(
-            desc=folder.name,
-            total=steps,
-            initial=int(state.step),
-            leave=False,
-            disable=not is_first,
-            mininterval=1,
+            desc=folder.name, total=steps, initial=int(state.step), leave=False, disable=not is_first, mininterval=1
         ) as bar,
     ):
         while state.step < steps:

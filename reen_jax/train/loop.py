@@ -57,9 +57,7 @@ class Trainer:
         self._optimiser, self._share = optimiser, batch_size // jax.process_count()
         self._devices = max(n for n in range(1, jax.local_device_count() + 1) if self._share % n == 0)
         if jax.process_count() > 1 and self._devices < jax.local_device_count():
-            raise InputError(
-                f"batch_size {batch_size} cannot be shared among {jax.device_count()} devices; change it."
-            )
+            raise InputError(f"batch_size {batch_size} cannot be shared among {jax.device_count()} devices; change it.")
 
         def step(state: State, batch: Tree, frozen: Tree, expected_step: jax.Array) -> tuple[State, Terms]:
             (total, terms), gradient = jax.value_and_grad(loss, has_aux=True)(state.weights, batch, frozen)
@@ -80,9 +78,7 @@ class Trainer:
     def _batch(self, sample: Sampler, seed: int, step: int) -> Tree:
         """This process's share of a batch. Each example has its own seed, so the sharing changes nothing."""
         first = jax.process_index() * self._share
-        examples = [
-            sample(np.random.default_rng([seed, step, first + index])) for index in range(self._share)
-        ]
+        examples = [sample(np.random.default_rng([seed, step, first + index])) for index in range(self._share)]
         return jax.tree.map(
             lambda *leaves: np.stack(leaves).reshape(self._devices, -1, *np.shape(leaves[0])), *examples
         )
@@ -129,6 +125,4 @@ class Trainer:
         state, history = jax.device_get((state, history))
         if steps and state.step != until:
             raise Diverged(state)
-        return state, {
-            name: float(np.mean([terms[name] for terms in history])) for name in (history or [{}])[0]
-        }
+        return state, {name: float(np.mean([terms[name] for terms in history])) for name in (history or [{}])[0]}

@@ -43,16 +43,12 @@ class Recipe:
 
 
 def _discriminator(network: ProxyNetwork, recipe: Recipe) -> Discriminator:
-    return Discriminator(
-        recipe.discriminator_widths, is_global=recipe.stage == "enhancement", dtype=network.dtype
-    )
+    return Discriminator(recipe.discriminator_widths, is_global=recipe.stage == "enhancement", dtype=network.dtype)
 
 
 def _shown(network: ProxyNetwork, stage: str, batch: Example) -> tuple[jax.Array, jax.Array]:
     """What a discriminator is conditioned on: the stage's input and its parameters."""
-    source = (
-        jnp.sqrt(jnp.clip(batch.capture.planes, 0, 1)) if stage == "reconstruction" else batch.reconstructed
-    )
+    source = jnp.sqrt(jnp.clip(batch.capture.planes, 0, 1)) if stage == "reconstruction" else batch.reconstructed
     return source, network.stage_features(batch.point, stage)
 
 
@@ -62,9 +58,8 @@ def predict(network: ProxyNetwork, stage: str, weights: Tree, batch: Example) ->
     if stage != "enhancement":
         outputs["reconstruction"] = bound.reconstruct(batch.capture, batch.point)
     if stage != "reconstruction":
-        outputs["enhancement"] = bound.enhance(
-            batch.capture, batch.point, outputs.get("reconstruction", batch.reconstructed)
-        )
+        source = outputs["reconstruction"] if outputs else batch.reconstructed
+        outputs["enhancement"] = bound.enhance(batch.capture, batch.point, source)
     return outputs
 
 
@@ -109,25 +104,18 @@ def initial_weights(network: ProxyNetwork, recipe: Recipe, batch: Example, seed:
     fresh = generators.initial_weights(network, seed)
     weights = {"generator": fresh if recipe.stage == "joint" else {recipe.stage: fresh[recipe.stage]}}
     if recipe.adversarial:
-        key, inputs = (
-            jax.random.key(seed + 1, impl="rbg"),
-            (batch.final, *_shown(network, recipe.stage, batch)),
-        )
-        weights["discriminator"] = jax.device_get(
-            jax.jit(_discriminator(network, recipe).init)(key, *inputs)["params"]
-        )
+        key, inputs = (jax.random.key(seed + 1, impl="rbg"), (batch.final, *_shown(network, recipe.stage, batch)))
+        weights["discriminator"] = jax.device_get(jax.jit(_discriminator(network, recipe).init)(key, *inputs)["params"])
     return weights
 
 
 def optimiser(recipe: Recipe) -> optax.GradientTransformation:
     def adam(rate: float) -> optax.GradientTransformation:
-        falling = optax.warmup_cosine_decay_schedule(
-            0, rate, min(100, recipe.steps // 10), recipe.steps, rate / 100
-        )
+        falling = optax.warmup_cosine_decay_schedule(0, rate, min(100, recipe.steps // 10), recipe.steps, rate / 100)
         # One flat vector compiles and runs several times as fast as hundreds of small arrays.
         return optax.flatten(optax.adam(falling if recipe.decay else rate, *recipe.betas))
 
     players = {"generator": adam(recipe.learning_rate)}
     if recipe.adversarial:
         players["discriminator"] = adam(recipe.discriminator_rate)
-    return optax.partition(players, {name: name for name in players})  # type: ignore[arg-type]
+    return optax.partition(players, {name: name for name in players})

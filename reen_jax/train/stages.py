@@ -49,8 +49,7 @@ def train(
     patch = min(patch, pairs.smallest_side)
     rng = np.random.default_rng(0)
     examples = [
-        pairs.sample(pairs.held_out or pairs.training, patch, rng)
-        for _ in range(max(1, _HELD_OUT_PIXELS // patch**2))
+        pairs.sample(pairs.held_out or pairs.training, patch, rng) for _ in range(max(1, _HELD_OUT_PIXELS // patch**2))
     ]
     batch = jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
     real = np.asarray(recipes.wanted(recipe.stage, batch))
@@ -62,20 +61,10 @@ def train(
 
     weights = recipes.initial_weights(network, recipe, jax.tree.map(lambda leaf: leaf[:1], batch), seed)
     weights["generator"] = weights["generator"] | (start or {})
-    trainer = loop.Trainer(
-        functools.partial(recipes.loss, network, recipe), recipes.optimiser(recipe), batch_size
-    )
+    trainer = loop.Trainer(functools.partial(recipes.loss, network, recipe), recipes.optimiser(recipe), batch_size)
     sample = functools.partial(pairs.sample, pairs.training, patch)
     trained = fit.fit(
-        trainer,
-        weights,
-        sample,
-        evaluate,
-        folder,
-        steps=recipe.steps,
-        interval=interval,
-        seed=seed,
-        frozen=vgg_weights,
+        trainer, weights, sample, evaluate, folder, steps=recipe.steps, interval=interval, seed=seed, frozen=vgg_weights
     )
     return trained["generator"], {"start": evaluate(weights)[0], "trained": evaluate(trained)[0]}
 
@@ -86,17 +75,13 @@ def fidelity(network: ProxyNetwork, weights: Weights, cases: Iterable[Case]) -> 
     for planes, start, point, render in cases:
         height, width = (min(side // 2 * 2, _LARGEST_SCORED_SIDE) for side in start.shape[:2])
         view = views.make(planes, start, None, count=1, size=(height, width))
-        predicted = generators.predict(network, weights, view.capture, np.float32(point))
+        predicted = generators.predict(network, weights, view.capture, np.asarray(point, np.float32))
         real = view.cut(render)[0]
         for name, image in (
             ("proxy", images.from_unit(np.asarray(predicted)[0])),
             ("start_render", view.cut(start)[0]),
         ):
-            scores = [
-                metrics.over_frame(metric, image, real) for metric in (metrics.psnr, metrics.weighted_ssim)
-            ]
+            scores = [metrics.over_frame(metric, image, real) for metric in (metrics.psnr, metrics.weighted_ssim)]
             rows[name].append([min(scores[0], 50), scores[1], metrics.histogram_correlation(image, real)])
     names = ("psnr", "weighted_ssim", "histogram_correlation")
-    return {
-        name: dict(zip(names, np.mean(values, axis=0).tolist(), strict=True)) for name, values in rows.items()
-    }
+    return {name: dict(zip(names, np.mean(values, axis=0).tolist(), strict=True)) for name, values in rows.items()}

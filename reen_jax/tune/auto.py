@@ -68,31 +68,19 @@ class _Search:
             self.errors[scene] = (
                 error if views[scene].target.reference is not views[scene].capture.start else _NOMINAL_ERROR
             )
-        ignorance = [
-            self.fusion.ignorance(s, self.candidates, self.importance, self.errors[s] + 1e-9) for s in scenes
-        ]
+        ignorance = [self.fusion.ignorance(s, self.candidates, self.importance, self.errors[s] + 1e-9) for s in scenes]
         weights = 1 / (np.array(ignorance) + 0.03)
         weights /= weights.sum()
         self.error = float(weights @ self.errors[: self.active])
         # Filling up with weightless scenes keeps one compiled shape.
-        spare = (
-            self.session.scene_count - self.active if self.active > 1 or self.session.objective.is_psnr else 0
-        )
+        spare = self.session.scene_count - self.active if self.active > 1 or self.session.objective.is_psnr else 0
         targets = [views[scene].target for scene in (*scenes, *[0] * spare)]
         padded = tangents + tangents[:1] * spare
         return local.Problem(
-            self.space,
-            self.session.objective,
-            stencil,
-            padded,
-            targets,
-            np.pad(weights, (0, spare)),
-            self.error,
+            self.space, self.session.objective, stencil, padded, targets, np.pad(weights, (0, spare)), self.error
         )
 
-    def requests(
-        self, problem: local.Problem, point: np.ndarray, index: int
-    ) -> tuple[list[Request], list[Request]]:
+    def requests(self, problem: local.Problem, point: np.ndarray, index: int) -> tuple[list[Request], list[Request]]:
         """The renders that verify `point` in round `index`, and the probes about it."""
         session, size = self.session, len(self.space)
         self.candidates = probes.one_sided(self.space, point, self.steps(0.2), self.rng)
@@ -121,9 +109,7 @@ class _Search:
             count = session.remaining // (session.batches - index) - len(checked)
         safe = hazards.is_safe(hazards.corners(session.history), self.candidates)
         picks = probes.most_informative(covariances, self.importance * safe, tolerances, count, checked)
-        return [(scene, point) for scene in checked], [
-            (scene, self.candidates[pick]) for scene, pick in picks
-        ]
+        return [(scene, point) for scene in checked], [(scene, self.candidates[pick]) for scene, pick in picks]
 
     def step(self) -> tuple[local.Problem, list[np.ndarray]]:
         """Descends from the centre, and returns the points on the way, the furthest first."""
@@ -132,9 +118,7 @@ class _Search:
         for _ in range(_STEPS_BETWEEN_BATCHES if self.session.batches else 1):
             problem = self.problem(path[0])
             point = problem.solve(self.radius, stiffness, self.rng)
-            path.insert(
-                0, self.space.snap(hazards.steer(hazards.corners(self.session.history), point, self.centre))
-            )
+            path.insert(0, self.space.snap(hazards.steer(hazards.corners(self.session.history), point, self.centre)))
         return problem, path[:-1]
 
     def move(self, point: np.ndarray, checks: list[Observation]) -> None:

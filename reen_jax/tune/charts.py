@@ -49,22 +49,13 @@ def ciede2000(first: jax.Array, second: jax.Array) -> jax.Array:
     turn = (hue[1] - hue[0] + jnp.pi) % (2 * jnp.pi) - jnp.pi
     mean_hue = (hue[0] + turn / 2) % (2 * jnp.pi)
     harmonics = ((-0.17, 1, -30), (0.24, 2, 0), (0.32, 3, 6), (-0.20, 4, -63))
-    hue_weight = 1 + sum(
-        size * jnp.cos(order * mean_hue + jnp.radians(phase)) for size, order, phase in harmonics
-    )
+    hue_weight = 1 + sum(size * jnp.cos(order * mean_hue + jnp.radians(phase)) for size, order, phase in harmonics)
     off_middle = (lightness.mean(axis=0) - 50) ** 2
     d_lightness = (lightness[1] - lightness[0]) / (1 + 0.015 * off_middle / jnp.sqrt(20 + off_middle))
     d_chroma = (chroma[1] - chroma[0]) / (1 + 0.045 * chroma.mean(axis=0))
-    d_hue = (
-        2
-        * jnp.sqrt(chroma[0] * chroma[1])
-        * jnp.sin(turn / 2)
-        / (1 + 0.015 * chroma.mean(axis=0) * hue_weight)
-    )
+    d_hue = 2 * jnp.sqrt(chroma[0] * chroma[1]) * jnp.sin(turn / 2) / (1 + 0.015 * chroma.mean(axis=0) * hue_weight)
     rotation = (
-        -2
-        * saturation(chroma)
-        * jnp.sin(jnp.radians(60) * jnp.exp(-(((jnp.degrees(mean_hue) - 275) / 25) ** 2)))
+        -2 * saturation(chroma) * jnp.sin(jnp.radians(60) * jnp.exp(-(((jnp.degrees(mean_hue) - 275) / 25) ** 2)))
     )
     return jnp.sqrt(d_lightness**2 + d_chroma**2 + d_hue**2 + rotation * d_chroma * d_hue + _TINY)
 
@@ -82,9 +73,7 @@ def colour_error(image: jax.Array, target: Target) -> jax.Array:
     """The mean CIEDE2000 of the 24 patches, lightness included."""
     is_patch = (target.role >= 0) & (target.role < marks.CHECKER_PATCHES)
     wanted = jnp.asarray(COLORCHECKER_SRGB / np.float32(255))[jnp.where(is_patch, target.role, 0)]
-    return _mean_where(
-        ciede2000(srgb_to_lab(_window_means(image, target.mask)), srgb_to_lab(wanted)), is_patch
-    )
+    return _mean_where(ciede2000(srgb_to_lab(_window_means(image, target.mask)), srgb_to_lab(wanted)), is_patch)
 
 
 def noise(image: jax.Array, target: Target) -> jax.Array:
@@ -94,17 +83,13 @@ def noise(image: jax.Array, target: Target) -> jax.Array:
     # A patch clipped to black or white has no deviation, yet is no good picture.
     level = means.mean(axis=-1)
     clipped = jax.nn.relu(jnp.abs(level - 0.5) - 0.45) * 2000
-    return _mean_where(
-        100 * jnp.sqrt(variance + _TINY) / jnp.maximum(level, 0.01) + clipped, target.role == marks.FLAT
-    )
+    return _mean_where(100 * jnp.sqrt(variance + _TINY) / jnp.maximum(level, 0.01) + clipped, target.role == marks.FLAT)
 
 
 def _edge_profile(image: jax.Array, target: Target) -> tuple[jax.Array, jax.Array]:
     """Luma across the edge, from 0 on its dark side to 1 on its bright side; and whether there is an edge."""
     window = jnp.argmax(target.role == marks.EDGE)
-    luma, distance, mask = (
-        jnp.ravel(jnp.asarray(a)[window]) for a in (image @ _LUMA, target.distance, target.mask)
-    )
+    luma, distance, mask = (jnp.ravel(jnp.asarray(a)[window]) for a in (image @ _LUMA, target.distance, target.mask))
     reach = jnp.minimum(_EDGE_REACH, jnp.minimum((distance * mask).max(), (-distance * mask).max()))
     places = jnp.clip(np.arange(-_EDGE_REACH, _EDGE_REACH + _EDGE_BIN, _EDGE_BIN), -reach, reach)
     weights = mask * jnp.maximum(1 - jnp.abs(distance - places[:, None]), 0)

@@ -39,9 +39,7 @@ def _adam(
 
     def step(index: jax.Array, carry: tuple[jax.Array, optax.OptState]) -> tuple[jax.Array, optax.OptState]:
         points, state = carry
-        direction, state = adam.update(
-            jax.vmap(jax.grad(loss), (0, None, None))(points, arrays, index), state
-        )
+        direction, state = adam.update(jax.vmap(jax.grad(loss), (0, None, None))(points, arrays, index), state)
         rate = schedule.learning_rate * schedule.final_share ** (index / schedule.steps) * (high - low)
         if schedule.turns is not None:
             rate *= schedule.turns[index % len(schedule.turns)]
@@ -59,9 +57,7 @@ def _round(values: np.ndarray, levels: np.ndarray, rng: np.random.Generator) -> 
     """The first start goes to the nearest level; the others to either neighbour, the nearer more often."""
     dither = rng.uniform(-0.5, 0.5, len(values)) * (np.arange(len(values)) > 0)
     return levels[
-        np.rint(np.interp(values, levels, np.arange(len(levels))) + dither)
-        .clip(0, len(levels) - 1)
-        .astype(int)
+        np.rint(np.interp(values, levels, np.arange(len(levels))) + dither).clip(0, len(levels) - 1).astype(int)
     ]
 
 
@@ -80,7 +76,7 @@ def descend(
     parameters descend again to make up for it.
     """
     low, high = (np.array(np.broadcast_to(bound, starts.shape), np.float32) for bound in box)
-    points = np.array(_adam(loss, arrays, np.clip(np.float32(starts), low, high), low, high, schedule))
+    points = np.array(_adam(loss, arrays, np.clip(np.asarray(starts, np.float32), low, high), low, high, schedule))
     if not np.isfinite(points).all():
         raise FloatingPointError("the objective's gradient is not finite")
     levels = discrete(space)

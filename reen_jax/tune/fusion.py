@@ -59,7 +59,7 @@ class Fusion:
         return float(np.clip(self._agreement[0] / self._agreement[1], 0, 1)) * self._has_learnt
 
     def features(self, points: np.ndarray) -> np.ndarray:
-        return np.asarray(encoding.features(self._session.space, np.float32(points)))
+        return np.asarray(encoding.features(self._session.space, np.asarray(points, np.float32)))
 
     def _features_of(self, renders: Sequence[Observation]) -> np.ndarray:
         for render in renders:
@@ -75,13 +75,8 @@ class Fusion:
 
     def _nearest(self, scene: int, centre: np.ndarray) -> list[Observation]:
         renders = self._session.renders(scene)
-        moves = (self._features_of(renders) - self.features(centre)) * kriging.sensitivity(
-            self._variogram, 0.1
-        )
-        return [
-            renders[index]
-            for index in np.argsort((moves**2).sum(axis=1), kind="stable")[: self._capacity + 1]
-        ]
+        moves = (self._features_of(renders) - self.features(centre)) * kriging.sensitivity(self._variogram, 0.1)
+        return [renders[index] for index in np.argsort((moves**2).sum(axis=1), kind="stable")[: self._capacity + 1]]
 
     def refit(self, centre: np.ndarray) -> None:
         """Takes in the session's new renders, and fits the measured model about `centre`."""
@@ -91,9 +86,7 @@ class Fusion:
         self._scenes = []
         values, grams = [], np.zeros((len(nearest), size, size), np.float32)
         for renders, gram in zip(nearest, grams, strict=True):
-            pixels = images.to_unit(np.array([render.windows for render in renders])).reshape(
-                len(renders), -1
-            )
+            pixels = images.to_unit(np.array([render.windows for render in renders])).reshape(len(renders), -1)
             pixels[1:] -= pixels[0]
             gram[: len(pixels) - 1, : len(pixels) - 1] = pixels[1:] @ pixels[1:].T / pixels.shape[1]
             values.append(pixels)
@@ -105,16 +98,12 @@ class Fusion:
         self._variogram = kriging.fit(self._variogram, steps, anchors, others, used, grams)
         for renders, its_features, pixels, gram in zip(nearest, features, values, grams, strict=True):
             interpolant = kriging.interpolant(self._variogram, its_features, size)
-            amplitude = (np.trace(interpolant.whitening @ gram @ interpolant.whitening) + 2) / (
-                len(renders) + 1
-            )
+            amplitude = (np.trace(interpolant.whitening @ gram @ interpolant.whitening) + 2) / (len(renders) + 1)
             self._scenes.append(_Measured(renders, pixels[0], pixels[1:], interpolant, float(amplitude)))
 
     def learn(self) -> None:
         if self._learner:
-            self._learner.learn(
-                self._session.views, [o for o in self._session.history if o.windows is not None]
-            )
+            self._learner.learn(self._session.views, [o for o in self._session.history if o.windows is not None])
             self._has_learnt = True
 
     def _weights(self, scene: int, features: np.ndarray) -> np.ndarray:
@@ -125,9 +114,7 @@ class Fusion:
         """What the network predicts at `points` beyond the interpolation of its own outputs at the renders."""
         assert self._learner
         views = self._session.views
-        at_renders = np.array(
-            [self._learner.predict_render(views, render) for render in self._scenes[scene].renders]
-        )
+        at_renders = np.array([self._learner.predict_render(views, render) for render in self._scenes[scene].renders])
         at_points = np.array([self._learner.predict(views[scene], point) for point in points])
         return at_points - at_renders[0] - weights @ (at_renders[1:] - at_renders[0])
 
@@ -139,9 +126,7 @@ class Fusion:
         self._agreement *= _TRUST_MEMORY
         for scene in sorted({render.scene for render in rendered}):
             its = [render for render in rendered if render.scene == scene]
-            weights = np.concatenate(
-                [self._weights(scene, features[None]) for features in self._features_of(its)]
-            )
+            weights = np.concatenate([self._weights(scene, features[None]) for features in self._features_of(its)])
             real = images.to_unit(np.array([render.windows for render in its])).reshape(len(its), -1)
             errors = real - self._scenes[scene].anchor - weights @ self._scenes[scene].changes
             added = self._learned_part(scene, np.array([render.point for render in its]), weights)
@@ -162,10 +147,7 @@ class Fusion:
 
         Changes that are small beside `tolerance`, a variance, hardly count.
         """
-        features, errors = (
-            self.features(points),
-            self.covariance(scene, points) / self._scenes[scene].amplitude,
-        )
+        features, errors = (self.features(points), self.covariance(scene, points) / self._scenes[scene].amplitude)
         unknown = np.maximum(np.diag(errors) - 2 * errors[0] + 2 * errors[0, 0], 0)[1:]
         change = kriging.expected_change(self._variogram, features[1:] - features[0])
         counted = importance[1:] * change / (change + tolerance) + 1e-12
@@ -185,18 +167,12 @@ class Fusion:
         slopes = np.linalg.pinv(features[1:] - features[0], 1e-4)
         slopes = np.concatenate([-slopes.sum(axis=1, keepdims=True), slopes], axis=1)
         return Tangent(
-            measured.anchor + changes[0],
-            slopes @ changes,
-            slopes @ self.covariance(scene, stencil) @ slopes.T,
+            measured.anchor + changes[0], slopes @ changes, slopes @ self.covariance(scene, stencil) @ slopes.T
         )
 
     def keep(self, best: np.ndarray) -> None:
         """Leaves the model, fitted about `best`, as the session's proxy."""
         if self._learner:
             self.learn()
-            proxy = Proxy(
-                self._learner.network, self._learner.weights, {}, self._variogram, max(self.trust, 0.5)
-            )
-            self._session.keep(
-                proxy, [self._nearest(scene, best) for scene in range(self._session.scene_count)]
-            )
+            proxy = Proxy(self._learner.network, self._learner.weights, {}, self._variogram, max(self.trust, 0.5))
+            self._session.keep(proxy, [self._nearest(scene, best) for scene in range(self._session.scene_count)])

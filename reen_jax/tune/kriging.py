@@ -15,6 +15,8 @@ import numpy as np
 import optax
 import scipy.linalg
 
+from reen_jax.data.views import Array
+
 # Two renders that differ at all differ by about this much through rounding to 8 bits.
 _ROUNDING_VARIANCE = 2e-6
 # How many independent pixels a scene is taken to have, when its evidence is weighed against the prior.
@@ -47,9 +49,9 @@ class Interpolant(NamedTuple):
     A prediction is `anchor's image + basis(...) @ (whitening @ (renders - anchor's image))`.
     """
 
-    anchor: jax.Array
-    features: jax.Array
-    whitening: jax.Array
+    anchor: Array
+    features: Array
+    whitening: Array
 
 
 def prior(features: int) -> Variogram:
@@ -105,9 +107,7 @@ def covariance(variogram: Variogram, anchor: jax.Array, first: jax.Array, second
     return to_first[:, None] + to_second - _semivariance_of(variogram, first[:, None] - second, mixed_moves)
 
 
-def _own_covariance(
-    variogram: Variogram, anchor: jax.Array, features: jax.Array, used: jax.Array
-) -> jax.Array:
+def _own_covariance(variogram: Variogram, anchor: jax.Array, features: jax.Array, used: jax.Array) -> jax.Array:
     matrix = covariance(variogram, anchor, features, features)
     # The share of the diagonal covers float32's error in the entries.
     matrix += jnp.diag(jnp.exp(variogram.nugget) + _ROUNDING_VARIANCE / 4 + 1e-5 * jnp.diag(matrix))
@@ -165,11 +165,11 @@ _own = jax.jit(_own_covariance)
 
 def interpolant(variogram: Variogram, features: Sequence[np.ndarray] | np.ndarray, size: int) -> Interpolant:
     """For renders at `features`, of which the first is the anchor and at most `size` follow it."""
-    anchor, others = np.float32(features[0]), padded(np.asarray(features, np.float32)[1:], size)
+    anchor, others = np.asarray(features[0], np.float32), padded(np.asarray(features, np.float32)[1:], size)
     used = np.arange(size) < len(features) - 1
-    values, vectors = scipy.linalg.eigh(np.float64(_own(variogram, anchor, others, used)))
+    values, vectors = scipy.linalg.eigh(np.asarray(_own(variogram, anchor, others, used), np.float64))
     inverse_root = vectors / np.sqrt(np.maximum(values, _ROUNDING_VARIANCE / 4)) @ vectors.T
-    return Interpolant(anchor, others, np.float32(inverse_root * used * used[:, None]))
+    return Interpolant(anchor, others, np.asarray(inverse_root * used * used[:, None], np.float32))
 
 
 @jax.jit
@@ -189,6 +189,4 @@ def weights(variogram: Variogram, scene: Interpolant, features: np.ndarray) -> n
 def posterior(variogram: Variogram, scene: Interpolant, features: jax.Array) -> jax.Array:
     """The A x A covariance of the interpolation's errors at A x F features."""
     known = basis(variogram, scene, features)
-    return covariance(variogram, scene.anchor, features, features) - jnp.matmul(
-        known, known.T, precision="highest"
-    )
+    return covariance(variogram, scene.anchor, features, features) - jnp.matmul(known, known.T, precision="highest")

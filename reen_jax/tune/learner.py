@@ -22,17 +22,13 @@ _STEPS_PER_LESSON = 250
 
 @functools.lru_cache(8)
 def _trainer(network: ProxyNetwork, steps: int) -> loop.Trainer:
-    def loss(
-        weights: Weights, batch: tuple[Capture, jax.Array, jax.Array], _: None
-    ) -> tuple[jax.Array, loop.Terms]:
+    def loss(weights: Weights, batch: tuple[Capture, jax.Array, jax.Array], _: None) -> tuple[jax.Array, loop.Terms]:
         capture, points, wanted = batch
-        return metrics.l1(network.apply({"params": weights}, capture, points), wanted), {}
+        return metrics.l1(network.bind({"params": weights})(capture, points), wanted), {}
 
     # Each lesson warms up and decays by itself, since the weights are used after every one.
     lesson = optax.warmup_cosine_decay_schedule(0, _LEARNING_RATE, steps // 10, steps, _LEARNING_RATE / 30)
-    optimiser = optax.chain(
-        optax.clip_by_global_norm(1.0), optax.adam(lambda step: lesson(step % steps), b2=0.99)
-    )
+    optimiser = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(lambda step: lesson(step % steps), b2=0.99))
     return loop.Trainer(loss, optax.flatten(optimiser), _BATCH)
 
 
@@ -50,22 +46,20 @@ class Learner:
 
     def learn(self, views: Sequence[View], renders: Sequence[Observation]) -> None:
         def sample(rng: np.random.Generator) -> tuple[Capture, np.ndarray, np.ndarray]:
-            render = renders[rng.integers(len(renders))]
+            render = renders[int(rng.integers(len(renders)))]
             assert render.windows is not None
             window = rng.integers(len(render.windows))
             capture = Capture(*(array[window] for array in views[render.scene].capture))
-            return capture, np.float32(render.point), images.to_unit(render.windows[window])
+            return capture, np.asarray(render.point, np.float32), images.to_unit(render.windows[window])
 
-        self._state, _ = self._trainer.run(
-            self._state, sample, int(self._state.step) + self._steps, self._seed
-        )
+        self._state, _ = self._trainer.run(self._state, sample, int(self._state.step) + self._steps, self._seed)
         self._on_device = jax.device_put(self.weights)
         self._predictions.clear()
 
     def predict(self, view: View, point: np.ndarray) -> np.ndarray:
         """The view's windows at `point`, flattened."""
         return np.asarray(
-            generators.predict(self.network, self._on_device, view.capture, np.float32(point))
+            generators.predict(self.network, self._on_device, view.capture, np.asarray(point, np.float32))
         ).ravel()
 
     def predict_render(self, views: Sequence[View], render: Observation) -> np.ndarray:

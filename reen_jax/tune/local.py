@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reen_jax.data.views import Target
+from reen_jax.data.views import Array, Target
 from reen_jax.isp import Space
 from reen_jax.models import encoding
 from reen_jax.tune import descent
@@ -24,10 +24,10 @@ _STARTS = 8
 
 
 class _Common(NamedTuple):
-    centre: jax.Array
+    centre: Array
     stiffness: float
-    weights: jax.Array  # S
-    doubt: jax.Array  # S x F x F
+    weights: Array  # S
+    doubt: Array  # S x F x F
 
 
 def _move(space: Space, point: jax.Array, common: _Common) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -92,27 +92,20 @@ class Problem:
         size = len(tangents[0].image)
         curvature = np.array([tangent.jacobian @ tangent.jacobian.T / size for tangent in tangents])
         doubt = np.array([tangent.doubt for tangent in tangents]) + _CURVATURE * curvature
-        self._common = _Common(np.float32(stencil[0]), 0.0, np.float32(weights), np.float32(doubt))  # type: ignore[arg-type]
+        self._common = _Common(
+            np.asarray(stencil[0], np.float32), 0.0, np.asarray(weights, np.float32), np.asarray(doubt, np.float32)
+        )
         self._loss: descent.PointLoss
         if objective.is_psnr:
             residuals = [
-                tangent.image - target.reference.ravel()
-                for tangent, target in zip(tangents, targets, strict=True)
+                tangent.image - target.reference.ravel() for tangent, target in zip(tangents, targets, strict=True)
             ]
-            slope = np.array(
-                [tangent.jacobian @ r / size for tangent, r in zip(tangents, residuals, strict=True)]
-            )
+            slope = np.array([tangent.jacobian @ r / size for tangent, r in zip(tangents, residuals, strict=True)])
             self._loss, self._schedule, self._starts = _PsnrLoss(space), descent.Schedule(600), _STARTS
             self._arrays: Any = curvature, slope, np.array([r @ r / size for r in residuals])
             return
-        scenes = jax.device_put(
-            [(t.image, t.jacobian, target) for t, target in zip(tangents, targets, strict=True)]
-        )
-        self._loss, self._schedule, self._starts = (
-            _PixelLoss(space, objective),
-            descent.Schedule(50, 0.12, 0.05),
-            1,
-        )
+        scenes = jax.device_put([(t.image, t.jacobian, target) for t, target in zip(tangents, targets, strict=True)])
+        self._loss, self._schedule, self._starts = (_PixelLoss(space, objective), descent.Schedule(50, 0.12, 0.05), 1)
         self._arrays = scenes, 1.0, 0.0
         losses = self.losses(stencil)
         self._arrays = (
@@ -122,7 +115,7 @@ class Problem:
         )
 
     def losses(self, points: np.ndarray) -> np.ndarray:
-        return np.asarray(_evaluate(self._loss, (self._common, self._arrays), np.float32(points)))
+        return np.asarray(_evaluate(self._loss, (self._common, self._arrays), np.asarray(points, np.float32)))
 
     def solve(self, radius: float, stiffness: float, rng: np.random.Generator) -> np.ndarray:
         """The best valid point within `radius` of the centre, where moving costs `stiffness` times its square."""

@@ -4,14 +4,16 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from reen_jax import images, metrics
+from reen_jax.data import views
 from reen_jax.data.scenes import Scene
-from reen_jax.data.views import Target, View
+from reen_jax.data.views import Array, Target, View
 from reen_jax.errors import InputError, unknown
 from reen_jax.tune import charts
 
@@ -68,7 +70,7 @@ def _evaluate(term: Term, image: jax.Array, target: Target) -> jax.Array:
 class Objective:
     terms: tuple[tuple[Term, float], ...]
 
-    def __call__(self, image: jax.Array, target: Target) -> jax.Array:
+    def __call__(self, image: Array, target: Target) -> jax.Array:
         return jnp.asarray(sum(weight * _evaluate(term, image, target) for term, weight in self.terms))
 
     @property
@@ -82,6 +84,15 @@ class Objective:
     @property
     def is_psnr(self) -> bool:
         return [term for term, _ in self.terms] == [TERMS["psnr"]]
+
+    def fingerprint(self, window: tuple[int, int]) -> list[Any]:
+        """Tells objectives apart. A user's function is known by its value on fixed noise, since its name is not enough."""
+        image, reference = np.random.default_rng(0).random((2, views.WINDOWS, *window, 3), np.float32)
+        target = Target(reference, None, None, None)
+        return [
+            (term.name, weight, term.needs or f"{float(_evaluate(term, image, target)):.4g}")
+            for term, weight in self.terms
+        ]
 
     def of_render(self, image: np.ndarray, reference: np.ndarray | None, view: View) -> dict[str, float]:
         """Each term's loss for a whole render, and their weighted sum as "loss"."""
@@ -100,16 +111,14 @@ ObjectiveLike = Objective | str | ImageLoss | Mapping[str | ImageLoss, float]
 @functools.lru_cache(64)
 def _user_term(loss: ImageLoss) -> Term:
     """Cached, so that the same function is not compiled twice."""
-    return Term(
-        f"user:{getattr(loss, '__name__', 'loss')}", lambda image, target: loss(image, target.reference), None
-    )
+    return Term(f"user:{getattr(loss, '__name__', 'loss')}", lambda image, target: loss(image, target.reference), None)
 
 
 def make(objective: ObjectiveLike) -> Objective:
     """An objective from a term's name, a JAX function `(image, reference) -> loss`, or weights for several."""
     if isinstance(objective, Objective):
         return objective
-    terms = []
+    terms: list[tuple[Term, float]] = []
     for key, weight in (objective if isinstance(objective, Mapping) else {objective: 1.0}).items():
         if not callable(key) and str(key).lower() not in TERMS:
             raise InputError(unknown("objective", key, TERMS))
@@ -126,24 +135,14 @@ def make(objective: ObjectiveLike) -> Objective:
 
 
 def has(scene: Scene, need: str) -> bool:
-    return (
-        bool(scene.reference or scene.clean)
-        if need == "reference"
-        else bool(getattr(scene.marks, need, None))
-    )
+    return bool(scene.reference or scene.clean) if need == "reference" else bool(getattr(scene.marks, need, None))
 
 
 def default_for(scenes: list[Scene]) -> Objective:
     """PSNR where there are references; otherwise whatever the marked charts can measure."""
     if any(has(scene, "reference") for scene in scenes) or not any(scene.marks for scene in scenes):
         return make("psnr")
-    return make(
-        {
-            name: w
-            for name, w in _CHART_WEIGHTS.items()
-            if any(has(s, TERMS[name].needs or "") for s in scenes)
-        }
-    )
+    return make({name: w for name, w in _CHART_WEIGHTS.items() if any(has(s, TERMS[name].needs or "") for s in scenes)})
 
 
 def usable_scenes(objective: Objective, scenes: list[Scene]) -> list[Scene]:
@@ -157,9 +156,5 @@ def usable_scenes(objective: Objective, scenes: list[Scene]) -> list[Scene]:
                 )
     for need in objective.needs:
         if not any(has(scene, need) for scene in scenes):
-            raise InputError(
-                f"the objective needs a `{need}` mark, but no scene has one; add it to charts.yaml."
-            )
-    return [
-        scene for scene in scenes if not objective.needs or any(has(scene, need) for need in objective.needs)
-    ]
+            raise InputError(f"the objective needs a `{need}` mark, but no scene has one; add it to charts.yaml.")
+    return [scene for scene in scenes if not objective.needs or any(has(scene, need) for need in objective.needs)]

@@ -19,7 +19,7 @@ from reen_jax.models import encoding
 from reen_jax.models.generators import ProxyNetwork
 from reen_jax.tune import descent, objectives
 from reen_jax.tune.objectives import Objective, ObjectiveLike
-from reen_jax.tune.proxy import Memory, Proxy, fused
+from reen_jax.tune.proxy import Correction, Memory, Proxy, fused
 
 # Windows of each scene in one step. Every step sees every scene, so scenes do not pull in turn.
 _WINDOWS_PER_STEP = 2
@@ -51,7 +51,7 @@ class _Loss:
 
         def of_scene(interpolant: Any, part: Any) -> jax.Array:
             capture, target, errors = part
-            correction = errors and errors._replace(interpolant=interpolant)
+            correction = errors and Correction(interpolant, *errors)
             return self.objective(fused(self.network, model, capture, correction, point), target)
 
         return jax.vmap(of_scene)(interpolants, part).mean()
@@ -59,9 +59,9 @@ class _Loss:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _mean_loss(loss: _Loss, parts: int, arrays: Any, points: jax.Array) -> jax.Array:
-    return jax.lax.map(
-        lambda step: jax.vmap(loss, (0, None, None))(points, arrays, step), jnp.arange(parts)
-    ).mean(axis=0)
+    return jax.lax.map(lambda step: jax.vmap(loss, (0, None, None))(points, arrays, step), jnp.arange(parts)).mean(
+        axis=0
+    )
 
 
 def _arrays(proxy: Proxy, memories: Sequence[Memory], targets: Sequence[Target], parts: int) -> Any:
@@ -77,9 +77,7 @@ def _arrays(proxy: Proxy, memories: Sequence[Memory], targets: Sequence[Target],
     for memory, target in zip(memories, targets, strict=True):
         correction = proxy.correction(memory, size)
         interpolants.append(correction and correction.interpolant)
-        errors = correction and correction._replace(
-            interpolant=None, at_anchor=deal(correction.at_anchor), whitened=deal(correction.whitened, 1)
-        )
+        errors = correction and (deal(correction.at_anchor), deal(correction.whitened, 1))
         scenes.append((*jax.tree.map(deal, (memory.view.capture, target)), errors))
     stacked = (
         jax.tree.map(lambda *a: np.stack(a), *interpolants),
@@ -112,17 +110,17 @@ def optimize_memories(
     space, rng = proxy.space, np.random.default_rng(seed)
     windows = len(memories[0].view.corners)
     # A chart's windows only mean something together.
-    parts = (
-        1 if objective.needs - {"reference"} or windows % _WINDOWS_PER_STEP else windows // _WINDOWS_PER_STEP
-    )
+    parts = 1 if objective.needs - {"reference"} or windows % _WINDOWS_PER_STEP else windows // _WINDOWS_PER_STEP
     loss, arrays = _Loss(proxy.network, objective), _arrays(proxy, memories, targets, parts)
     low, high = proxy.box or (np.zeros(len(space)), np.ones(len(space)))
 
     def score(points: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(np.asarray(_mean_loss(loss, parts, arrays, np.float32(points))), nan=np.inf)
+        return np.nan_to_num(np.asarray(_mean_loss(loss, parts, arrays, np.asarray(points, np.float32))), nan=np.inf)
 
     if paper_recipe:
-        turns = np.float32([encoding.stage_mask(space, stage) for stage in ("reconstruction", "enhancement")])
+        turns = np.asarray(
+            [encoding.stage_mask(space, stage) for stage in ("reconstruction", "enhancement")], np.float32
+        )
         schedule = descent.Schedule(steps, learning_rate, final_share=1.0, b2=0.999, turns=turns)
         points = rng.uniform(low, high, (starts, len(space)))
     else:
@@ -157,13 +155,12 @@ def optimize_params(
     checked = objectives.make(objective)
     memories = [proxy.memory(scene) for scene in scenes]
     targets = [_target(proxy, memory.view, scene) for memory, scene in zip(memories, scenes, strict=True)]
-    if "reference" in checked.needs:
-        objectives.usable_scenes(objectives.make("l1"), list(scenes))
     if checked.needs - {"reference"} and not any(target.mask.any() for target in targets):
         raise InputError("the proxy's run did not look at the charts; tune with a chart objective first.")
     # A scene that was rendered only at the start tells little beside those with many renders.
     most = max(len(memory.points) for memory in memories)
     chosen = [index for index, memory in enumerate(memories) if len(memory.points) > 1 or most == 1]
-    return optimize_memories(
-        proxy, [memories[i] for i in chosen], [targets[i] for i in chosen], checked, **options
-    )
+    for index in chosen if "reference" in checked.needs else ():
+        if not scenes[index].reference and np.array_equal(targets[index].reference, memories[index].view.capture.start):
+            raise InputError(f"scene {scenes[index].name} has no reference; give it one with `with_reference`.")
+    return optimize_memories(proxy, [memories[i] for i in chosen], [targets[i] for i in chosen], checked, **options)

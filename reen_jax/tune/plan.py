@@ -54,19 +54,12 @@ def space_for(isp: Isp, frame: Frame, scenes: Sequence[Scene], objective: Object
         # Such a reference only knows the start's own colour and tone.
         space = space.lock([parameter.name for parameter in space.parameters if parameter.affects_colour])
     if not len(space):
-        raise InputError(
-            f"{isp.source}: no parameter is left to tune; list some under `parameters`, unlocked."
-        )
+        raise InputError(f"{isp.source}: no parameter is left to tune; list some under `parameters`, unlocked.")
     return space
 
 
 def make(
-    isp: Isp,
-    scenes: Sequence[Scene],
-    objective: Objective,
-    budget: int,
-    held_out: float | Sequence[Scene],
-    seed: int,
+    isp: Isp, scenes: Sequence[Scene], objective: Objective, budget: int, held_out: float | Sequence[Scene], seed: int
 ) -> Plan:
     """
     Args:
@@ -80,23 +73,17 @@ def make(
         tuning = [scene for scene in usable if scene.digest not in {other.digest for other in held}]
     elif 0 <= held_out < 1:
         tuning, held = scene_sets.split(usable, held_out, seed)
-        held = scene_sets.spread_over_groups(
-            held, min(_MAX_SCENES, max(1, budget // _RENDERS_PER_HELD_OUT_SCENE))
-        )
+        held = scene_sets.spread_over_groups(held, min(_MAX_SCENES, max(1, budget // _RENDERS_PER_HELD_OUT_SCENE)))
     else:
         raise InputError(f"held_out is {held_out}; give a share from 0 up to, but not including, 1.")
     tuning = list({scene.digest: scene for scene in tuning}.values())
-    tuning = scene_sets.spread_over_groups(
-        tuning, min(_MAX_SCENES, max(2, budget // _RENDERS_PER_TUNING_SCENE))
-    )
+    tuning = scene_sets.spread_over_groups(tuning, min(_MAX_SCENES, max(2, budget // _RENDERS_PER_TUNING_SCENE)))
     if not tuning:
         raise InputError("every scene is held out; leave at least one to tune on.")
     used = [*tuning, *held]
     least = sum(2 + bool(scene.clean) for scene in used) + len(tuning)
     if budget < least:
-        raise InputError(
-            f"budget {budget} does not even cover scoring {len(used)} scenes; give {least} or more."
-        )
+        raise InputError(f"budget {budget} does not even cover scoring {len(used)} scenes; give {least} or more.")
 
     first = min(tuning, key=lambda scene: scene.name)
     first_frame = first.frame()
@@ -104,12 +91,7 @@ def make(
     for scene in used:
         frame = check_scene(isp, scene)
         isp.check_alike(first_frame, frame)
-        pixels, smallest = (
-            max(pixels, frame.mosaic.size),
-            min(smallest, *isp.geometry.size(frame.mosaic.shape)),
-        )
+        pixels, smallest = (max(pixels, frame.mosaic.size), min(smallest, *isp.geometry.size(frame.mosaic.shape)))
     unused = [scene.name for scene in scenes if scene not in used]
     side = smallest // 2 * 2
-    return Plan(
-        space_for(isp, first_frame, used, objective), tuning, held, unused, first, pixels, (side, side)
-    )
+    return Plan(space_for(isp, first_frame, used, objective), tuning, held, unused, first, pixels, (side, side))

@@ -62,7 +62,7 @@ def most_informative(
         known: The scenes on which the first candidate is to be rendered anyway.
     """
     left = {scene: np.array(matrix, np.float64) for scene, matrix in covariances.items()}
-    is_open = {scene: importance > 0 for scene in left}
+    is_open = dict.fromkeys(left, importance > 0)
 
     def observe(scene: int, index: int) -> None:
         column = left[scene][index]

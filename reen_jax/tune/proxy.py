@@ -15,7 +15,7 @@ from flax import traverse_util
 from reen_jax import files, images
 from reen_jax.data import views
 from reen_jax.data.scenes import Scene
-from reen_jax.data.views import Capture, Target, View
+from reen_jax.data.views import Array, Capture, Target, View
 from reen_jax.errors import InputError
 from reen_jax.isp import Space
 from reen_jax.isp.description import Geometry
@@ -39,8 +39,8 @@ class Correction(NamedTuple):
     """The network's errors at a scene's real renders, ready to be interpolated."""
 
     interpolant: kriging.Interpolant
-    at_anchor: jax.Array
-    whitened: jax.Array
+    at_anchor: Array
+    whitened: Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -88,7 +88,7 @@ class Proxy:
             planes = self.geometry.apply(scene.frame().planes(), cell=2)
             view = views.make(planes, start, None, count=count, size=(size[0], size[1]))
             memories.setdefault(
-                scene.digest, Memory(view, np.float32([self.space.start_point]), view.cut(start)[None])
+                scene.digest, Memory(view, np.asarray([self.space.start_point], np.float32), view.cut(start)[None])
             )
         return dataclasses.replace(self, memories=memories)
 
@@ -96,9 +96,7 @@ class Proxy:
         """The correction from `memory`, padded to `size` renders besides the first."""
         if self.variogram is None:
             return None
-        predicted = [
-            generators.predict(self.network, self.weights, memory.view.capture, p) for p in memory.points
-        ]
+        predicted = [generators.predict(self.network, self.weights, memory.view.capture, p) for p in memory.points]
         errors = images.to_unit(memory.windows) - np.float32(self.trust) * np.stack(predicted)
         interpolant = kriging.interpolant(
             self.variogram, np.asarray(encoding.features(self.space, memory.points)), size
@@ -111,7 +109,7 @@ class Proxy:
         memory = self.memory(scene)
         model = self.weights, self.variogram, self.trust
         correction = self.correction(memory, max(1, len(memory.points) - 1))
-        point = np.float32(self.space.encode(params or {}))
+        point = np.asarray(self.space.encode(params or {}), np.float32)
         return np.clip(fused(self.network, model, memory.view.capture, correction, point), 0, 1)
 
     def save(self, folder: files.PathLike) -> Path:
@@ -123,10 +121,7 @@ class Proxy:
             for digest, (view, points, windows) in self.memories.items()
         }
         # The writer scrambles arrays that are not contiguous.
-        flat = {
-            name: np.array(array, order="C")
-            for name, array in traverse_util.flatten_dict(arrays, sep="/").items()
-        }
+        flat = {name: np.array(array, order="C") for name, array in traverse_util.flatten_dict(arrays, sep="/").items()}
         header = {
             "version": VERSION,
             "architecture": dataclasses.asdict(self.network.architecture),
@@ -151,14 +146,8 @@ def fused(
     image = trust * generators.predict(network, weights, capture, point)
     if correction is None:
         return image
-    coefficients = kriging.basis(
-        variogram, correction.interpolant, encoding.features(network.space, point[None])
-    )[0]
-    return (
-        image
-        + correction.at_anchor
-        + jnp.tensordot(coefficients, correction.whitened, 1, precision="highest")
-    )
+    coefficients = kriging.basis(variogram, correction.interpolant, encoding.features(network.space, point[None]))[0]
+    return image + correction.at_anchor + jnp.tensordot(coefficients, correction.whitened, 1, precision="highest")
 
 
 def load_proxy(path: files.PathLike) -> Proxy:
@@ -168,21 +157,15 @@ def load_proxy(path: files.PathLike) -> Proxy:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {})["reen_jax"])
     except (OSError, KeyError, safetensors.SafetensorError):
-        raise InputError(
-            f"{path}: missing, or not a saved proxy; give the workdir of a finished run."
-        ) from None
+        raise InputError(f"{path}: missing, or not a saved proxy; give the workdir of a finished run.") from None
     files.require_version(path, header["version"], VERSION)
     arrays = traverse_util.unflatten_dict(safetensors.numpy.load_file(path), sep="/")
     memories = {
-        digest: Memory(
-            View(m["corners"], Capture(**m["capture"]), Target(**m["target"])), m["points"], m["windows"]
-        )
+        digest: Memory(View(m["corners"], Capture(**m["capture"]), Target(**m["target"])), m["points"], m["windows"])
         for digest, m in arrays.get("memories", {}).items()
     }
     return Proxy(
-        network=ProxyNetwork(
-            Architecture.from_json(header["architecture"]), Space.from_json(header["space"])
-        ),
+        network=ProxyNetwork(Architecture.from_json(header["architecture"]), Space.from_json(header["space"])),
         weights=arrays["weights"],
         memories=memories,
         variogram=kriging.Variogram(**arrays["variogram"]) if "variogram" in arrays else None,

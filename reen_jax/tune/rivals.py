@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from reen_jax import images
+from reen_jax.isp.space import SPREAD
 from reen_jax.tune import descent, probes
 from reen_jax.tune.learner import Learner
 from reen_jax.tune.optimize import optimize_memories
@@ -16,15 +17,11 @@ from reen_jax.tune.session import Session
 # After each step a method yields the points that it would hand in, the most promising first.
 Search = Iterator[list[np.ndarray]]
 
-_SPREAD = 0.15
-
 
 def _losses(session: Session, points: list[np.ndarray], scenes: list[int]) -> np.ndarray:
     """The mean loss of each point over `scenes`, relative to the start's, so that scenes can be mixed."""
     requests = [(scene, point) for point in (session.space.start_point, *points) for scene in scenes]
-    losses = np.reshape(
-        [observation.loss for observation in session.render(requests)], (-1, len(scenes))
-    ).mean(axis=1)
+    losses = np.reshape([observation.loss for observation in session.render(requests)], (-1, len(scenes))).mean(axis=1)
     return losses[1:] - losses[0]
 
 
@@ -44,7 +41,7 @@ def random_search(session: Session) -> Search:
     rng, start = np.random.default_rng(session.seed), session.space.start_point
     best, best_loss = start, 0.0
     for scenes, count in _generations(session, False, 1):
-        points = list(np.clip(rng.normal(start, _SPREAD, (count, len(start))), 0, 1))
+        points = list(np.clip(rng.normal(start, SPREAD, (count, len(start))), 0, 1))
         for point, loss in zip(points, _losses(session, points, scenes), strict=True):
             if loss < best_loss:
                 best, best_loss = point, loss
@@ -54,12 +51,7 @@ def random_search(session: Session) -> Search:
 def sweep(session: Session) -> Search:
     """One parameter at a time, up and down, keeping what helps; the step halves after each pass."""
     best, best_loss, size = session.space.start_point, 0.0, len(session.space)
-    moves = (
-        (index, sign * _SPREAD / 2**lap)
-        for lap in itertools.count()
-        for index in range(size)
-        for sign in (1, -1)
-    )
+    moves = ((index, sign * SPREAD / 2**lap) for lap in itertools.count() for index in range(size) for sign in (1, -1))
     for scenes, count in _generations(session, False, 2):
         points = [probes.moved(session.space, best, *move) for move in itertools.islice(moves, count)]
         for point, loss in zip(points, _losses(session, points, scenes), strict=True):
@@ -76,7 +68,7 @@ def cma_es(session: Session, one_scene: bool) -> Search:
     start = np.resize(space.start_point, max(2, len(space)))
     spreads = np.ones(len(start))
     for index, levels in descent.discrete(space).items():
-        spreads[index] = max(1, 0.5 / max(len(levels) - 1, 1) / _SPREAD)
+        spreads[index] = max(1, 0.5 / max(len(levels) - 1, 1) / SPREAD)
     options = {
         "bounds": [0, 1],
         "CMA_stds": spreads,
@@ -86,9 +78,7 @@ def cma_es(session: Session, one_scene: bool) -> Search:
     }
     strategy = None
     for scenes, count in _generations(session, one_scene, 4 + int(3 * math.log(len(start)))):
-        strategy = strategy or cma.CMAEvolutionStrategy(
-            start, _SPREAD * 2 / 3, options | {"popsize": max(count, 3)}
-        )
+        strategy = strategy or cma.CMAEvolutionStrategy(start, SPREAD * 2 / 3, options | {"popsize": max(count, 3)})
         if session.remaining < strategy.popsize * len(scenes):
             return
         asked = strategy.ask()
@@ -102,25 +92,21 @@ def tpe(session: Session, one_scene: bool) -> Search:
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     space, rng = session.space, np.random.default_rng(session.seed)
-    sampler = optuna.samplers.TPESampler(
-        seed=session.seed, multivariate=True, constant_liar=bool(session.batches)
-    )
+    sampler = optuna.samplers.TPESampler(seed=session.seed, multivariate=True, constant_liar=bool(session.batches))
     study = optuna.create_study(sampler=sampler)
     distributions: dict = dict.fromkeys(space.names, optuna.distributions.FloatDistribution(0, 1))
     for index, (scenes, count) in enumerate(_generations(session, one_scene, 4)):
         # Its first trials are drawn about the start, as every other method's are.
         for _ in range(count if index < (1 if session.batches else 4) else 0):
             study.enqueue_trial(
-                dict(zip(space.names, np.clip(rng.normal(space.start_point, _SPREAD), 0, 1), strict=True))
+                dict(zip(space.names, np.clip(rng.normal(space.start_point, SPREAD), 0, 1), strict=True))
             )
         trials = [study.ask(distributions) for _ in range(count)]
         points = [np.array([trial.params[name] for name in space.names]) for trial in trials]
         for trial, loss in zip(trials, _losses(session, points, scenes), strict=True):
             study.tell(trial, float(min(loss, 1e9)))
         # One scene's verdict is noisy, so the best few trials are averaged.
-        best = sorted(study.get_trials(deepcopy=False), key=lambda trial: trial.value or 0)[
-            : 7 if one_scene else 1
-        ]
+        best = sorted(study.get_trials(deepcopy=False), key=lambda trial: trial.value or 0)[: 7 if one_scene else 1]
         yield [np.mean([[trial.params[name] for name in space.names] for trial in best], axis=0)]
 
 
@@ -134,9 +120,7 @@ def gauss_newton(session: Session) -> Search:
             return
         scene = step % session.scene_count
         signs = np.where(point < 0.05, 1, np.where(point > 0.95, -1, rng.choice([-1, 1], size)))
-        moves = [
-            probes.moved(space, space.snap(point), index, 0.05 * sign) for index, sign in enumerate(signs)
-        ]
+        moves = [probes.moved(space, space.snap(point), index, 0.05 * sign) for index, sign in enumerate(signs)]
         here, *around = session.render([(scene, p) for p in (point, *moves)])
         if here.windows is None:
             continue
@@ -148,7 +132,7 @@ def gauss_newton(session: Session) -> Search:
                 jacobian[index] = (images.to_unit(probe.windows).ravel() - base) / moved
         # Dividing by the error weighs scenes as PSNR does; earlier scenes' curvature damps this one's step.
         error = residual @ residual + 1e-5 * base.size
-        curvature = np.float64(jacobian @ jacobian.T) / error
+        curvature = np.asarray(jacobian @ jacobian.T, np.float64) / error
         memory = 0.5 * memory + curvature
         move = np.linalg.solve(0.6 * memory + 0.4 * curvature + np.eye(size), -(jacobian @ residual) / error)
         point = np.clip(point + np.clip(move, -0.25, 0.25), 0, 1)
@@ -158,7 +142,7 @@ def gauss_newton(session: Session) -> Search:
 def proxy_once(session: Session) -> Search:
     """The learned proxy alone: one data set, one training, one descent."""
     rng, start = np.random.default_rng(session.seed), session.space.start_point
-    points = np.clip(rng.normal(start, _SPREAD, (session.remaining, len(start))), 0, 1)
+    points = np.clip(rng.normal(start, SPREAD, (session.remaining, len(start))), 0, 1)
     drawn = [(index % session.scene_count, point) for index, point in enumerate(points)]
     session.render([*session.everywhere(start), *drawn])
     renders = [session.renders(scene) for scene in range(session.scene_count)]
@@ -168,7 +152,5 @@ def proxy_once(session: Session) -> Search:
     assert session.proxy
     targets = [view.target for view in session.views]
     memories = list(session.proxy.memories.values())
-    optimum = optimize_memories(
-        session.proxy, memories, targets, session.objective, steps=128, seed=session.seed
-    )
+    optimum = optimize_memories(session.proxy, memories, targets, session.objective, steps=128, seed=session.seed)
     yield [session.space.encode(params) for params in optimum.candidates]

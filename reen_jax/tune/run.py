@@ -16,7 +16,7 @@ from reen_jax.data.scenes import Scene
 from reen_jax.isp import Isp, Params
 from reen_jax.tune import methods, objectives, plan
 from reen_jax.tune.objectives import Objective, ObjectiveLike
-from reen_jax.tune.proxy import Memory, Proxy
+from reen_jax.tune.proxy import Proxy
 from reen_jax.tune.session import Ledger, Session
 
 RESULT_VERSION = 1
@@ -53,9 +53,7 @@ class Result:
     session: Session
 
 
-def _scores(
-    session: Session, scene: Scene, renders: Sequence[np.ndarray | None], with_ssim: bool
-) -> list[Scores]:
+def _scores(session: Session, scene: Scene, renders: Sequence[np.ndarray | None], with_ssim: bool) -> list[Scores]:
     """Whole-frame scores of each render of `scene`. A failed one has only an infinite loss."""
     reference, view = session.reference(scene), session.view(scene)
     scored = []
@@ -72,13 +70,9 @@ def _scores(
     return scored
 
 
-def _render_all(
-    session: Session, ledger: Ledger, scenes: list[Scene], settings: list[Params]
-) -> list[list[Any]]:
+def _render_all(session: Session, ledger: Ledger, scenes: list[Scene], settings: list[Params]) -> list[list[Any]]:
     """By scene, the render at each of `settings`, or None."""
-    outcomes = ledger.render(
-        [Job(scene, params) for params in settings for scene in scenes], retries=session.retries
-    )
+    outcomes = ledger.render([Job(scene, params) for params in settings for scene in scenes], retries=session.retries)
     images = [outcome if isinstance(outcome, np.ndarray) else None for outcome in outcomes]
     return [images[index :: len(scenes)] for index in range(len(scenes))]
 
@@ -94,9 +88,7 @@ def _choose(session: Session, ledger: Ledger, setup: plan.Plan, points: list[np.
             settings.append(params)
             spare -= cost
     # A rig's last round trip renders the held-out scenes too; the choice does not look at them.
-    renders = _render_all(
-        session, ledger, setup.tuning + (setup.held_out if session.batches else []), settings
-    )
+    renders = _render_all(session, ledger, setup.tuning + (setup.held_out if session.batches else []), settings)
     losses = [
         [scores["loss"] for scores in _scores(session, scene, its_renders, with_ssim=False)]
         for scene, its_renders in zip(setup.tuning, renders, strict=False)
@@ -109,10 +101,7 @@ def _means(comparisons: Sequence[Comparison]) -> dict[str, Scores]:
     both = [c for c in comparisons if c.tuned is not None]
     sides = {"start": [c.start_scores for c in both], "tuned": [c.tuned_scores for c in both]}
     return {
-        side: {
-            name: float(np.mean([row[name] for row in rows if name in row]))
-            for name in sorted(set().union(*rows))
-        }
+        side: {name: float(np.mean([row[name] for row in rows if name in row])) for name in sorted(set().union(*rows))}
         for side, rows in sides.items()
     }
 
@@ -131,9 +120,7 @@ def _without_effect(session: Session) -> list[str]:
     return [name for name, is_idle in zip(session.space.names, tried & ~moved_pixels, strict=True) if is_idle]
 
 
-def _summarise(
-    setup: plan.Plan, ledger: Ledger, params: Params, comparisons: list[Comparison]
-) -> dict[str, Any]:
+def _summarise(setup: plan.Plan, ledger: Ledger, params: Params, comparisons: list[Comparison]) -> dict[str, Any]:
     held = [c for c in comparisons if c.is_held_out]
     store = ledger.renderer.store
     return {
@@ -164,15 +151,13 @@ def _summarise(
 
 
 def _identity(isp: Isp, setup: plan.Plan, objective: Objective, **options: Any) -> dict[str, Any]:
-    scenes = [
-        [(scene.digest, scene.goal_digest) for scene in part] for part in (setup.tuning, setup.held_out)
-    ]
+    scenes = [[(scene.digest, scene.goal_digest) for scene in part] for part in (setup.tuning, setup.held_out)]
     return options | {
         "job": "tune",
         "ISP": files.digest([isp.fingerprint(), isp.round_trips]),
         "parameters": files.digest(setup.space.to_json()),
         "scenes": files.digest(scenes),
-        "objective": objective.weights,
+        "objective": objective.fingerprint(setup.window),
     }
 
 
@@ -212,9 +197,7 @@ def tune(
         workdirs.claim(workdir, identity) as folder,
         open_renderer(isp, folder / "renders", setup.pixels, cluster) as renderer,
     ):
-        renderer.require_disk(
-            budget - len(renderer.store.keys()), "free some, lower `budget` or use another workdir"
-        )
+        renderer.require_disk(budget - len(renderer.store.keys()), "free some, lower `budget` or use another workdir")
         with tqdm.tqdm(
             total=budget, unit="render", disable=not progress, leave=False, smoothing=0, mininterval=1
         ) as bar:
@@ -226,14 +209,10 @@ def tune(
             scored = [*setup.held_out, *setup.tuning]
             renders = _render_all(session, ledger, scored, [setup.space.start, params])
         comparisons = [
-            Comparison(
-                scene, scene in setup.held_out, start, tuned, *_scores(session, scene, (start, tuned), True)
-            )
+            Comparison(scene, scene in setup.held_out, start, tuned, *_scores(session, scene, (start, tuned), True))
             for scene, (start, tuned) in zip(scored, renders, strict=True)
         ]
-        proxy = session.proxy and session.proxy.with_scenes(
-            {s: session.start_render(s) for s in setup.held_out}
-        )
+        proxy = session.proxy and session.proxy.with_scenes({s: session.start_render(s) for s in setup.held_out})
         if proxy:
             proxy.save(folder)
         summary = {

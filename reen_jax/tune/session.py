@@ -44,33 +44,31 @@ class Ledger:
         self.renderer, self.budget = renderer, budget
         self.calls: dict[str, Job] = {}
         self._earlier = renderer.store.keys()
+        self._lost = 0
         self._progress = progress
 
     @property
     def spent(self) -> int:
-        # Once a replay has made a new call, the earlier ones that it did not come back to are lost to it.
-        return len(self.calls) if self.calls.keys() <= self._earlier else len(self._earlier.union(self.calls))
+        return len(self.calls) + self._lost
 
     def _admit(self, jobs: Sequence[Job], reserve: int) -> list[str | None]:
-        keys: list[str | None] = []
-        fresh = {}
-        for job in jobs:
-            key = self.renderer.key(job)
-            made = len(self._earlier.union(self.calls))
-            is_affordable = self.spent < self.budget - reserve and (
-                key in self._earlier or made < self.budget
-            )
-            if key not in self.calls and is_affordable:
-                self.calls[key] = fresh[key] = job
-                if key in self._earlier:
-                    self._progress()
-            keys.append(key if key in self.calls else None)
-        self.renderer.render(fresh, self._progress)
-        return keys
+        keys = [self.renderer.key(job) for job in jobs]
+        fresh = {key: job for key, job in zip(keys, jobs, strict=True) if key not in self.calls}
 
-    def render(
-        self, jobs: Sequence[Job], reserve: int = 0, retries: int = 0
-    ) -> list[np.ndarray | Failure | None]:
+        def affordable() -> dict[str, Job]:
+            return dict(itertools.islice(fresh.items(), max(0, self.budget - reserve - self.spent)))
+
+        if affordable().keys() - self._earlier:
+            # The replay is over. Should it have strayed, the earlier calls that it left out were made all the same.
+            self._lost = len(self._earlier.difference(self.calls, keys))
+        admitted = affordable()
+        self.calls |= admitted
+        for _ in admitted.keys() & self._earlier:
+            self._progress()
+        self.renderer.render(admitted, self._progress)
+        return [key if key in self.calls else None for key in keys]
+
+    def render(self, jobs: Sequence[Job], reserve: int = 0, retries: int = 0) -> list[np.ndarray | Failure | None]:
         """The outcome of each job; None where no budget beyond `reserve` was left for it.
 
         A crash is tried again up to `retries` times. A hang is not: it costs the whole timeout.
@@ -80,9 +78,7 @@ class Ledger:
         for attempt in itertools.count():
             if attempt > retries:
                 # A retry that was made earlier is free, and its outcome stands.
-                pending = [
-                    i for i in pending if self.renderer.key(jobs[i]._replace(attempt=attempt)) in self.calls
-                ]
+                pending = [i for i in pending if self.renderer.key(jobs[i]._replace(attempt=attempt)) in self.calls]
             if not pending:
                 break
             keys = self._admit([jobs[index]._replace(attempt=attempt) for index in pending], reserve)
@@ -164,9 +160,7 @@ class Session:
 
     def _start_failed(self, job: Job, failure: Failure | None) -> InputError:
         if failure is None:
-            return InputError(
-                f"budget {self._ledger.budget} ran out on retries at the start settings; raise it."
-            )
+            return InputError(f"budget {self._ledger.budget} ran out on retries at the start settings; raise it.")
         # Once the user has mended the cause, the same command must call the ISP again.
         for other, _ in self._ledger.failures():
             self._ledger.renderer.store.forget(self._ledger.renderer.key(other))
@@ -182,9 +176,7 @@ class Session:
     def reference(self, scene: Scene) -> np.ndarray | None:
         if scene.clean:
             return self.start_render(clean_twin(scene))
-        return (
-            alignment.aligned_reference(scene, scene.frame(), self._isp.geometry) if scene.reference else None
-        )
+        return alignment.aligned_reference(scene, scene.frame(), self._isp.geometry) if scene.reference else None
 
     def view(self, scene: Scene) -> View:
         start, geometry = self.start_render(scene), self._isp.geometry
@@ -201,7 +193,7 @@ class Session:
         """Leaves `proxy` as the run's, remembering the given renders of each tuning scene."""
         memories = {
             scene.digest: Memory(
-                view, np.float32([o.point for o in some]), np.array([o.windows for o in some])
+                view, np.asarray([o.point for o in some], np.float32), np.array([o.windows for o in some])
             )
             for scene, view, some in zip(self._scenes, self.views, renders, strict=False)
         }
@@ -219,8 +211,7 @@ class Session:
             self._open(jobs)
         outcomes = self._ledger.render(jobs, self._reserve, self.retries * retry)
         return [
-            self._observe(scene, job.params, out)
-            for (scene, _), job, out in zip(requests, jobs, outcomes, strict=True)
+            self._observe(scene, job.params, out) for (scene, _), job, out in zip(requests, jobs, outcomes, strict=True)
         ]
 
     def _observe(self, scene: int, params: Params, outcome: np.ndarray | Failure | None) -> Observation:
@@ -228,9 +219,7 @@ class Session:
         known = self._seen.get((scene, point.tobytes()))
         if known and (known.windows is not None or not isinstance(outcome, np.ndarray)):
             return known
-        observation = Observation(
-            scene, point, None, math.inf, isinstance(outcome, Failure) and outcome.timed_out
-        )
+        observation = Observation(scene, point, None, math.inf, isinstance(outcome, Failure) and outcome.timed_out)
         if isinstance(outcome, np.ndarray):
             windows = self.views[scene].cut(outcome)
             loss = float(self.objective(images.to_unit(windows), self.views[scene].target))

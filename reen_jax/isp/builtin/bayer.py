@@ -17,12 +17,8 @@ from reen_jax.raw.frame import sites
 # Malvar, He and Cutler, "High-quality linear interpolation for demosaicing of Bayer-patterned color
 # images" (2004), times 8.
 _GREEN = np.array([[0, 0, -1, 0, 0], [0, 0, 2, 0, 0], [-1, 2, 4, 2, -1], [0, 0, 2, 0, 0], [0, 0, -1, 0, 0]])
-_ALONG_ROW = np.array(
-    [[0, 0, 0.5, 0, 0], [0, -1, 0, -1, 0], [-1, 4, 5, 4, -1], [0, -1, 0, -1, 0], [0, 0, 0.5, 0, 0]]
-)
-_DIAGONAL = np.array(
-    [[0, 0, -1.5, 0, 0], [0, 2, 0, 2, 0], [-1.5, 0, 6, 0, -1.5], [0, 2, 0, 2, 0], [0, 0, -1.5, 0, 0]]
-)
+_ALONG_ROW = np.array([[0, 0, 0.5, 0, 0], [0, -1, 0, -1, 0], [-1, 4, 5, 4, -1], [0, -1, 0, -1, 0], [0, 0, 0.5, 0, 0]])
+_DIAGONAL = np.array([[0, 0, -1.5, 0, 0], [0, 2, 0, 2, 0], [-1.5, 0, 6, 0, -1.5], [0, 2, 0, 2, 0], [0, 0, -1.5, 0, 0]])
 _KEEP = np.pad([[8]], 2)
 # For each output colour, the filter at the R, Gr, Gb and B sites.
 _DEMOSAIC = (
@@ -44,9 +40,7 @@ def merge(planes: jax.Array, pattern: str) -> jax.Array:
     """... x 4 x H/2 x W/2 to ... x H x W."""
     at = {site: planes[..., channel, :, :] for channel, site in enumerate(sites(pattern))}
     *leading, _, height, width = planes.shape
-    rows = [
-        jnp.stack([at[row, 0], at[row, 1]], axis=-1).reshape(*leading, height, 2 * width) for row in (0, 1)
-    ]
+    rows = [jnp.stack([at[row, 0], at[row, 1]], axis=-1).reshape(*leading, height, 2 * width) for row in (0, 1)]
     return jnp.stack(rows, axis=-2).reshape(*leading, 2 * height, 2 * width)
 
 
@@ -62,10 +56,7 @@ def _mosaic_tap(padded: jax.Array, pattern: str, cells: int, channel: int) -> Ta
     height, width = padded.shape[1] - 2 * cells, padded.shape[2] - 2 * cells
 
     def tap(down: int, right: int) -> jax.Array:
-        (top, row), (left, column) = (
-            divmod(layout[channel][0] + down, 2),
-            divmod(layout[channel][1] + right, 2),
-        )
+        (top, row), (left, column) = (divmod(layout[channel][0] + down, 2), divmod(layout[channel][1] + right, 2))
         top, left = top + cells, left + cells
         return padded[layout.index((row, column)), top : top + height, left : left + width]
 
@@ -79,9 +70,7 @@ def _malvar(padded: jax.Array, pattern: str, channel: int, kernel: np.ndarray) -
 
 
 @jax.jit
-def black_level(
-    planes: jax.Array, offsets: jax.Array, sats: jax.Array, linearise: bool, top: float
-) -> jax.Array:
+def black_level(planes: jax.Array, offsets: jax.Array, sats: jax.Array, linearise: bool, top: float) -> jax.Array:
     above = planes - offsets[:, None, None]
     return cut(jnp.where(linearise, divide(above, (sats - offsets)[:, None, None]) * top, above), top)
 
@@ -112,9 +101,7 @@ def _bilateral(value: Tap, guide: Tap, radius: int, step: int, sigmas: jax.Array
 
 @functools.partial(jax.jit, static_argnames="pattern")
 def _green_guide(padded: jax.Array, pattern: str, top: float) -> jax.Array:
-    return jnp.stack(
-        [jnp.clip(_malvar(padded, pattern, c, kernel), 0, top) for c, kernel in enumerate(_DEMOSAIC[1])]
-    )
+    return jnp.stack([jnp.clip(_malvar(padded, pattern, c, kernel), 0, top) for c, kernel in enumerate(_DEMOSAIC[1])])
 
 
 @functools.partial(jax.jit, static_argnames=("pattern", "radius", "channel"))
@@ -131,9 +118,7 @@ def _pad_plane(planes: jax.Array, channel: int, radius: int) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnames="radius")
-def _denoise_plane(
-    values: jax.Array, guide: jax.Array, sigmas: jax.Array, top: float, radius: int
-) -> jax.Array:
+def _denoise_plane(values: jax.Array, guide: jax.Array, sigmas: jax.Array, top: float, radius: int) -> jax.Array:
     height, width = values.shape[0] - 2 * radius, values.shape[1] - 2 * radius
 
     def tap(padded: jax.Array) -> Tap:
@@ -152,9 +137,7 @@ def denoise(planes: jax.Array, pattern: str, window: int, sigmas: np.ndarray, to
     padded = _pad_mosaic(guide, pattern, (radius + 1) // 2, "reflect")
     greens = [_denoise_green(padded, sigmas[1], top, pattern, radius, channel) for channel in (1, 2)]
     red, blue = (
-        _denoise_plane(
-            _pad_plane(planes, c, half_radius), _pad_plane(guide, c, half_radius), s, top, half_radius
-        )
+        _denoise_plane(_pad_plane(planes, c, half_radius), _pad_plane(guide, c, half_radius), s, top, half_radius)
         for c, s in ((0, sigmas[0]), (3, sigmas[2]))
     )
     return jnp.stack([red, *greens, blue])
@@ -163,9 +146,7 @@ def denoise(planes: jax.Array, pattern: str, window: int, sigmas: np.ndarray, to
 @functools.partial(jax.jit, static_argnames="pattern")
 def _interpolate(padded: jax.Array, pattern: str, top: float) -> tuple[jax.Array, ...]:
     return tuple(
-        jnp.stack(
-            [cut(_malvar(padded, pattern, channel, kernel), top) for channel, kernel in enumerate(kernels)]
-        )
+        jnp.stack([cut(_malvar(padded, pattern, channel, kernel), top) for channel, kernel in enumerate(kernels)])
         for kernels in _DEMOSAIC
     )
 

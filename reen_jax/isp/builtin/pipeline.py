@@ -41,9 +41,7 @@ def _linearise(mosaic: np.ndarray, config: Config) -> jax.Array:
 
 
 def _amplify_and_denoise(planes: jax.Array, config: Config, gain_index: int) -> jax.Array:
-    planes = bayer.amplify(
-        planes, _floats([config["digital_gain"]["gain_array"][gain_index]] * 4), _top(config)
-    )
+    planes = bayer.amplify(planes, _floats([config["digital_gain"]["gain_array"][gain_index]] * 4), _top(config))
     if not (bnr := config["bayer_noise_reduction"])["is_enable"]:
         return planes
     sigmas = _floats([[bnr[f"{colour}_std_dev_s"], bnr[f"{colour}_std_dev_r"]] for colour in "rgb"])
@@ -56,9 +54,7 @@ def _develop(planes: jax.Array, config: Config, gains: Gains) -> tuple[jax.Array
         planes = bayer.amplify(planes, _floats([gains[0], 1, 1, gains[1]]), top)
     rgb = bayer.demosaic(planes, _pattern(config), top)
     if (ccm := config["color_correction_matrix"])["is_enable"]:
-        rgb = bayer.correct_colour(
-            rgb, _floats([ccm[f"corrected_{c}"] for c in ("red", "green", "blue")]), top
-        )
+        rgb = bayer.correct_colour(rgb, _floats([ccm[f"corrected_{c}"] for c in ("red", "green", "blue")]), top)
     if (gamma := config["gamma_correction"])["is_enable"]:
         table = _floats(gamma[f"gamma_lut_{config['sensor_info']['bit_depth']}"])
         rgb = tuple(bayer.look_up(channel, table) for channel in rgb)
@@ -100,9 +96,7 @@ def render(mosaic: np.ndarray, config: Config) -> np.ndarray:
     infinite_config.check(config, "config")
     infinite_config.check_supported(config, "config")
     # Passes at the same digital gain share everything up to white balance.
-    denoised = functools.lru_cache(1)(
-        functools.partial(_amplify_and_denoise, _linearise(mosaic, config), config)
-    )
+    denoised = functools.lru_cache(1)(functools.partial(_amplify_and_denoise, _linearise(mosaic, config), config))
     digital, exposure = config["digital_gain"], config["auto_exposure"]
     index = infinite_config.stepped_gain(config, digital["current_gain"], digital["ae_feedback"])
     gains = config["white_balance"]["r_gain"], config["white_balance"]["b_gain"]

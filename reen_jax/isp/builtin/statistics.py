@@ -12,9 +12,7 @@ def _usable_cells(planes: jax.Array, low: float, high: float) -> tuple[jax.Array
     """3 x N colours of the 2 x 2 cells, zero where a cell is dropped, and the N flags of those kept."""
     colours = jnp.stack([planes[0], (planes[1] + planes[2]) / 2, planes[3]]).reshape(3, -1)
     red, green, blue = colours
-    kept = (jnp.minimum(jnp.minimum(red, green), blue) >= low) & (
-        jnp.maximum(jnp.maximum(red, green), blue) <= high
-    )
+    kept = (jnp.minimum(jnp.minimum(red, green), blue) >= low) & (jnp.maximum(jnp.maximum(red, green), blue) <= high)
     return colours * kept, kept
 
 
@@ -35,9 +33,7 @@ def white_balance_gains(
 
     The reductions run in NumPy: they need float64 and a partial sort, and XLA's CPU sort is slow.
     """
-    colours, kept = _usable_cells(
-        planes, underexposed / 100 * (top + 1), (100 - overexposed) / 100 * (top + 1)
-    )
+    colours, kept = _usable_cells(planes, underexposed / 100 * (top + 1), (100 - overexposed) / 100 * (top + 1))
     if algorithm == "pca":
         usable = np.compress(np.asarray(kept), np.asarray(colours), axis=1)
         light = _principal_colour(usable, percentage) if usable.size else np.zeros(3)
@@ -55,9 +51,7 @@ def _skewness(rgb: tuple[jax.Array, ...], top: float, centre: float) -> jax.Arra
     # 0.144, not BT.601's 0.114, is what Infinite-ISP uses.
     deviation = cut(0.299 * red + 0.587 * green + 0.144 * blue, 256) - centre
     count = deviation.size
-    return (
-        jnp.mean(deviation**3) / jnp.mean(deviation**2) ** 1.5 * ((count * (count - 1)) ** 0.5 / (count - 2))
-    )
+    return jnp.mean(deviation**3) / jnp.mean(deviation**2) ** 1.5 * ((count * (count - 1)) ** 0.5 / (count - 2))
 
 
 def exposure_feedback(rgb: tuple[jax.Array, ...], top: float, centre: float, tolerance: float) -> int:

@@ -40,9 +40,7 @@ def to_rgb(y: jax.Array, u: jax.Array, v: jax.Array, matrix: jax.Array, luma_off
     return jnp.stack([channel.astype(jnp.uint8) for channel in channels], axis=-1)
 
 
-def _blend_along(
-    size: int, before: int, tiles: int, window: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _blend_along(size: int, before: int, tiles: int, window: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each pixel of an axis: the two tiles that it blends, and the first one's weight out of 1024."""
     block, place = np.divmod(np.arange(size) + before + window - window // 2, window)
     weight = np.linspace(1024, 0, window).astype(np.int32)[place]
@@ -73,9 +71,7 @@ def equalise(luma: jax.Array, clip_limit: float, window: int) -> jax.Array:
         first, second = (tables.at[base + c * 256].get(mode="promise_in_bounds") for c in (left, right))
         return (across * first + (1024 - across) * second) >> 10
 
-    return ((down[:, None] * along_row(upper) + (1024 - down[:, None]) * along_row(lower)) >> 10).astype(
-        jnp.float32
-    )
+    return ((down[:, None] * along_row(upper) + (1024 - down[:, None]) * along_row(lower)) >> 10).astype(jnp.float32)
 
 
 def _blur_axis(image: jax.Array, weights: jax.Array, passes: int, axis: int) -> jax.Array:
@@ -116,9 +112,7 @@ def _shift_across(luma: jax.Array, radius: int, patch_radius: int) -> jax.Array:
     """Every sideways shift of `luma`. Each is padded after it is made, since it is the difference
     image that is mirrored at the border."""
     padded, margins = jnp.pad(luma, radius, "reflect"), [(0, 0), (patch_radius, patch_radius)]
-    return jnp.stack(
-        [jnp.pad(padded[:, x : x + luma.shape[1]], margins, "reflect") for x in range(2 * radius + 1)]
-    )
+    return jnp.stack([jnp.pad(padded[:, x : x + luma.shape[1]], margins, "reflect") for x in range(2 * radius + 1)])
 
 
 @functools.partial(jax.jit, static_argnames="patch")
@@ -137,9 +131,7 @@ def _denoise_strips(shifted: jax.Array, strips: jax.Array, strength: float, patc
             # The half keeps whole quotients whole when XLA multiplies by the reciprocal.
             distance = jnp.floor((sum(tall[:, x : x + width] for x in range(patch)) + 0.5) / patch**2)
             weight = jnp.floor(1024 * jnp.exp(distance * (-1 / strength**2)))
-            return sums[0] + weight * other[margin : margin + height, margin : margin + width], sums[
-                1
-            ] + weight
+            return sums[0] + weight * other[margin : margin + height, margin : margin + width], sums[1] + weight
 
         weighted, total = jax.lax.fori_loop(0, side**2, add_shift, (jnp.zeros((height, width)),) * 2)
         return jnp.floor(weighted / total)
@@ -154,12 +146,8 @@ def denoise(luma: jax.Array, strength: float, radius: int, patch_radius: int) ->
     bands = min(os.cpu_count() or 1, 8) if on_cpu else 1
     per_band = -(-height // (bands * max(8, _STRIP_PIXELS // width))) if on_cpu else 1
     tall = -(-height // (bands * per_band))
-    rows = np.pad(
-        np.pad(np.arange(height), patch_radius, "reflect"), (0, bands * per_band * tall - height), "edge"
-    )
-    strips = rows[
-        np.arange(bands * per_band).reshape(bands, -1, 1) * tall + np.arange(tall + 2 * patch_radius)
-    ]
+    rows = np.pad(np.pad(np.arange(height), patch_radius, "reflect"), (0, bands * per_band * tall - height), "edge")
+    strips = rows[np.arange(bands * per_band).reshape(bands, -1, 1) * tall + np.arange(tall + 2 * patch_radius)]
     shifted = _shift_across(luma, radius, patch_radius)
 
     def band(its_strips: np.ndarray) -> jax.Array:
