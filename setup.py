@@ -29,6 +29,7 @@ setup(
         "optuna>=4.0",
         "orbax-checkpoint>=0.12.13",
         "psutil>=6.0",
+        "pycocotools>=2.0.8",
         "pydantic>=2.9",
         "pyyaml>=6.0",
         "rawpy>=0.25",

@@ -2,6 +2,7 @@
 
 python3 launch/local.py tune [--config.key=value ...]     any job of configs/, with an optional :preset
 python3 launch/local.py test [pytest's arguments]
+python3 launch/local.py setup                             only set up, with the test tools
 """
 
 import os
@@ -31,6 +32,9 @@ def main() -> None:
     if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
         sys.exit(__doc__)
     (job, colon, preset), arguments = sys.argv[1].partition(":"), sys.argv[2:]
+    if job == "setup":
+        set_up("[test]")
+        return
     if job == "test":
         python, command = set_up("[test]"), ["pytest", "--numprocesses=2", "--dist=loadfile", *arguments]
         os.chdir(ROOT)

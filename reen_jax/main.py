@@ -1,6 +1,6 @@
 """Runs one job: python -m reen_jax.main --config=configs/<job>.py[:preset] [--config.key=value ...]
 
-The jobs are tune, check, render, generate, re_stage, en_stage, joint, table2, table3 and table5.
+The jobs are tune, detect, check, render, generate, re_stage, en_stage, joint, and table2 to table5.
 Each one's keys and presets are in its config file. `configs/<job>.py` also works outside a checkout.
 """
 
@@ -21,6 +21,7 @@ _WORKDIR = flags.DEFINE_string("workdir", None, "Where the run's files go; by de
 
 _JOBS = {
     "tune": "reen_jax.jobs.tune",
+    "detect": "reen_jax.jobs.detect",
     "check": "reen_jax.jobs.check",
     "render": "reen_jax.jobs.render",
     "generate": "reen_jax.jobs.stages",
@@ -29,6 +30,7 @@ _JOBS = {
     "joint": "reen_jax.jobs.stages",
     "table2": "reen_jax.jobs.tables",
     "table3": "reen_jax.jobs.tables",
+    "table4": "reen_jax.jobs.table4",
     "table5": "reen_jax.jobs.tables",
 }
 _WAITING = 75  # EX_TEMPFAIL

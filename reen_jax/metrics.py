@@ -35,21 +35,20 @@ def psnr(image: jax.Array, reference: jax.Array) -> jax.Array:
 
 def gaussian_blur(image: jax.Array, window: int, sigma: float) -> jax.Array:
     """Blurs without padding, so each side shrinks by `window - 1`. A smaller image takes a smaller window."""
-    for axis in (-3, -2):
-        side = image.shape[axis]
+    planes = jnp.moveaxis(image, -1, -3)
+    for axis in (-1, -2):
+        side = planes.shape[axis]
         taps = min(window, side)
         weights = np.exp(-0.5 * ((np.arange(taps) - (taps - 1) / 2) / sigma) ** 2)
         weights = (weights / weights.sum()).astype(np.float32)
         if side <= 128:
             # On a patch, a banded matrix is several times as fast as shifts, above all in the gradient.
-            band = sum(weight * np.eye(side - taps + 1, side, tap, np.float32) for tap, weight in enumerate(weights))
-            image = jnp.moveaxis(jnp.tensordot(image, band, (axis, 1), precision="highest"), -1, axis)
+            band = sum(weight * np.eye(side, side - taps + 1, -tap, np.float32) for tap, weight in enumerate(weights))
+            planes = jnp.matmul(planes.swapaxes(axis, -1), band, precision="highest").swapaxes(axis, -1)
         else:
-            shifted = (
-                jax.lax.slice_in_dim(image, tap, tap + side - taps + 1, axis=axis % image.ndim) for tap in range(taps)
-            )
-            image = functools.reduce(jnp.add, map(jnp.multiply, weights, shifted))
-    return image
+            shifted = (jax.lax.slice_in_dim(planes, tap, tap + side - taps + 1, axis=axis) for tap in range(taps))
+            planes = functools.reduce(jnp.add, map(jnp.multiply, weights, shifted))
+    return jnp.moveaxis(planes, -3, -1)
 
 
 def _local_statistics(a: jax.Array, b: jax.Array) -> tuple[jax.Array, ...]:

@@ -117,3 +117,32 @@ PROXY_PRESETS: dict[str, dict[str, Any]] = {
 
 def proxy_job(job: str, preset: str) -> ConfigDict:
     return apply(proxy_base(job), preset, PROXY_PRESETS)
+
+
+def detection_base(job: str) -> ConfigDict:
+    """The keys of the detection jobs; docs/detection.md explains each."""
+    config = base(job)
+    config.detector = "facebook/detr-resnet-50"
+    config.objective = "detector"
+    config.classes = "Car=car,Pedestrian=person,Person_sitting=person,Cyclist=person,person=person"
+    config.paper_classes = (
+        "Car=car,Pedestrian=person,Person_sitting=person,person=person,Cyclist=bicycle,bicycle=bicycle"
+    )
+    config.ignored = "DontCare,Van,Truck,Tram,Misc"
+    config.exposure = 0.1
+    config.shot = 2e-3
+    config.read_deviation = 4e-3
+    config.max_colour_error = 0.0
+    config.max_clipped_percent = 0.0
+    config.split_by_drive = True
+    config.folds = 1
+    config.frames = 24
+    config.frame_steps = 24
+    config.budget = 300
+    config.method = "auto"
+    config.seed = 0
+    config.cluster = ""
+    return config
+
+
+DETECTION_PRESETS: dict[str, dict[str, Any]] = {"tiny": {"budget": 40, "sample_size": (128, 192), "frame_steps": 2}}

@@ -42,12 +42,14 @@ def fit(photo: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return scaled[top : top + size[0], left : left + size[1]]
 
 
-def scenes(size: tuple[int, int] = (256, 384)) -> list[Scene]:
+def scenes(
+    size: tuple[int, int] = (256, 384), exposure: float = _EXPOSURE, noise: synthesis.Noise = _NOISE
+) -> list[Scene]:
     """Underexposed, noisy captures, each with its clean photo as the reference."""
     made = []
     for index, (name, photo) in enumerate(photos().items()):
         reference = fit(photo, size)
-        frame = synthesis.capture(reference, synthesis.Camera(), _EXPOSURE, _NOISE, np.random.default_rng(index))
+        frame = synthesis.capture(reference, synthesis.Camera(), exposure, noise, np.random.default_rng(index))
         made.append(Scene.from_arrays(name, frame, reference))
     return made
 

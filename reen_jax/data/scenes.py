@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from reen_jax import files, images
+from reen_jax.data.labels import Label
 from reen_jax.data.marks import Marks
 from reen_jax.raw import Frame
 
@@ -25,6 +26,7 @@ class Scene:
         marks: Where the charts are.
         group: Scenes of one group show the same content, so a split keeps them together.
         source: What messages call the reference.
+        labels: The objects that it shows, for detection.
     """
 
     name: str
@@ -36,6 +38,7 @@ class Scene:
     marks: Marks | None = None
     group: str | None = None
     source: str | None = None
+    labels: tuple[Label, ...] | None = None
 
     @classmethod
     def from_arrays(
@@ -53,7 +56,7 @@ class Scene:
 
     def with_reference(self, reference: np.ndarray) -> "Scene":
         image = images.as_rgb(reference, f"the reference of {self.name}")
-        goal = files.digest([hashlib.sha256(image.data).hexdigest(), self.marks])
+        goal = files.digest([hashlib.sha256(image.data).hexdigest(), self.marks, self.labels])
         return dataclasses.replace(self, reference=lambda: image, clean=None, goal_digest=goal)
 
 

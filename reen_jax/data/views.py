@@ -128,3 +128,8 @@ def make(
             distance[index] = _distance_to_edge(capture.planes[index], mask[index])
     wanted = capture.start if reference is None else images.to_unit(cut(reference, corners, size))
     return View(corners, capture, Target(wanted, role, mask, distance))
+
+
+def whole(planes: np.ndarray, start: np.ndarray) -> View:
+    """A view whose one window is the whole frame, which must have even sides."""
+    return make(planes, start, None, count=1, size=(start.shape[0], start.shape[1]))

@@ -17,6 +17,7 @@ from reen_jax.data import scenes as scene_sets
 from reen_jax.data.pairs import Pairs, draw_points
 from reen_jax.data.renderer import Renderer, open_renderer
 from reen_jax.errors import InputError
+from reen_jax.isp import Isp
 from reen_jax.models import vgg
 from reen_jax.models.generators import Architecture, ProxyNetwork, Weights
 from reen_jax.train import distributed, loop, stages
@@ -49,6 +50,10 @@ def _cropped(scene: Scene, side: int) -> Scene:
         clean=scene.clean and functools.partial(frame, scene.clean),
         marks=None,
     )
+
+
+def _isp(config: ConfigDict) -> Isp:
+    return isp.load(config.isp) if config.isp else isp.from_mapping({"kind": "builtin", "space": "paper"})
 
 
 def _scenes(config: ConfigDict) -> tuple[list[Scene], list[Scene]]:
@@ -162,11 +167,19 @@ class Experiment:
 
 
 @contextlib.contextmanager
-def open_experiment(config: ConfigDict, workdir: files.PathLike | None, needs_vgg: bool) -> Iterator[Experiment]:
-    """Checks the inputs, and generates the data if the workdir lacks it."""
+def open_experiment(
+    config: ConfigDict,
+    workdir: files.PathLike | None,
+    needs_vgg: bool,
+    given: tuple[Isp, list[Scene], list[Scene]] | None = None,
+) -> Iterator[Experiment]:
+    """Checks the inputs, and generates the data if the workdir lacks it.
+
+    Args:
+        given: The ISP, the training and the held-out scenes, in place of the config's.
+    """
     distributed.join(**config.distributed)
-    target = isp.load(config.isp) if config.isp else isp.from_mapping({"kind": "builtin", "space": "paper"})
-    training, held_out = _scenes(config)
+    target, training, held_out = given or (_isp(config), *_scenes(config))
     first = training[0].frame()
     space, pixels = target.space(first), 0
     for scene in (*training, *held_out):

@@ -33,7 +33,7 @@ def _changed(config: ConfigDict, changes: dict[str, Any]) -> ConfigDict:
     return changed
 
 
-def _end_to_end(config: ConfigDict) -> ConfigDict:
+def end_to_end(config: ConfigDict) -> ConfigDict:
     """The baseline: one U-Net and L1 alone, trained for as long as the three stages together."""
     sections = config.re_stage, config.en_stage, config.joint
     length = {f"joint.{key}": sum(section[key] for section in sections) for key in ("steps", "epochs")}
@@ -44,7 +44,7 @@ def _end_to_end(config: ConfigDict) -> ConfigDict:
     )
 
 
-def _render(experiment: Experiment, scene: Scene, params: Params) -> np.ndarray:
+def render(experiment: Experiment, scene: Scene, params: Params) -> np.ndarray:
     job, renderer = Job(scene, experiment.pairs.space.start | params), experiment.renderer
     renderer.render({renderer.key(job): job})
     outcome = renderer.store.get(renderer.key(job))
@@ -55,7 +55,7 @@ def _render(experiment: Experiment, scene: Scene, params: Params) -> np.ndarray:
 
 def _reference(experiment: Experiment, scene: Scene) -> np.ndarray:
     if scene.clean:
-        return _render(experiment, clean_twin(scene), {})
+        return render(experiment, clean_twin(scene), {})
     return alignment.aligned_reference(scene, scene.frame(), experiment.renderer.isp.geometry)
 
 
@@ -65,18 +65,22 @@ def _quality(experiment: Experiment, settings: list[Params], after: Callable = l
     for scene in experiment.held_out or experiment.training:
         reference = _reference(experiment, scene)
         for params in settings:
-            image = after(_render(experiment, scene, params))
+            image = after(render(experiment, scene, params))
             rows.append([metrics.over_frame(metric, image, reference) for metric in (metrics.psnr, metrics.ssim)])
     return dict(zip(("psnr", "ssim"), np.mean(rows, axis=0).tolist(), strict=True))
 
 
-def _tuned(experiment: Experiment, config: ConfigDict) -> dict[str, float]:
-    """The quality of the settings that the paper's recipe finds on this config's proxy."""
+def paper_settings(experiment: Experiment, config: ConfigDict) -> Params:
+    """The settings that the paper's recipe finds on this config's proxy."""
     proxy = experiment.proxy(config, experiment.train(config, "joint")[0])
     scenes = [scene.with_reference(_reference(experiment, scene)) for scene in experiment.training[:_TUNING_SCENES]]
     steps = config.tuning.steps or config.tuning.epochs * len(experiment.pairs.training)
     options = {"starts": 1, "steps": steps, "learning_rate": config.tuning.learning_rate, "seed": config.seed}
-    return _quality(experiment, [tune.optimize_params(proxy, scenes, "l1", paper_recipe=True, **options).params])
+    return tune.optimize_params(proxy, scenes, "l1", paper_recipe=True, **options).params
+
+
+def _tuned(experiment: Experiment, config: ConfigDict) -> dict[str, float]:
+    return _quality(experiment, [paper_settings(experiment, config)])
 
 
 def _bm3d(image: np.ndarray) -> np.ndarray:
@@ -89,7 +93,7 @@ def _bm3d(image: np.ndarray) -> np.ndarray:
 
 
 def _table2(experiment: Experiment, config: ConfigDict) -> Iterator[Row]:
-    for name, variant in (("End-to-end proxy", _end_to_end(config)), ("Two-stage proxy", config)):
+    for name, variant in (("End-to-end proxy", end_to_end(config)), ("Two-stage proxy", config)):
         weights = experiment.train(variant, "joint")[0]
         scores = experiment.fidelity(variant, weights)
         size = {"million_weights": generators.count_weights(weights) / 1e6}
@@ -109,7 +113,7 @@ def _table3(experiment: Experiment, config: ConfigDict) -> Iterator[Row]:
         yield "Default + BM3D", _quality(experiment, [{}], _bm3d)
     if own:
         yield "Your settings", _quality(experiment, [own])
-    yield "End-to-end proxy", _tuned(experiment, _end_to_end(config))
+    yield "End-to-end proxy", _tuned(experiment, end_to_end(config))
     yield "Two-stage proxy", _tuned(experiment, config)
 
 
@@ -132,7 +136,7 @@ def run(config: ConfigDict, workdir: files.PathLike | None = None) -> dict[str, 
     table = {"table2": _table2, "table3": _table3, "table5": _table5}[config.job]
     with open_experiment(config, workdir, needs_vgg=bool(config.loss.vgg)) as experiment:
         if table is not _table2:
-            objectives.usable_scenes(objectives.make("l1"), experiment.pairs.scenes)
+            objectives.require_references(experiment.pairs.scenes)
         rows: dict[str, list[dict[str, float]]] = {}
         for seed in range(config.seed, config.seed + config.seeds):
             for name, scores in table(experiment, _changed(config, {"seed": seed})):

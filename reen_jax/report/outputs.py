@@ -77,3 +77,17 @@ def describe(result: Result) -> str:
         f"{summary['renders']} of {summary['budget']} renders, {summary['seconds']:.0f} s. Files: {result.workdir}"
     )
     return "\n".join(lines)
+
+
+def describe_detection(summary: Mapping[str, Any]) -> str:
+    start, tuned = summary["held_out"]["start"], summary["held_out"]["tuned"]
+    labelled = "model-labelled " * summary["model_labelled"]
+    lines = [] if summary["improved"] else ["Nothing beat the start settings, so they are kept."]
+    lines.append(f"Scores on {summary['held_out_frames']} {labelled}held-out frames, through the real ISP:")
+    lines += [f"  {name:<22}{start[name]:6.3g} -> {tuned[name]:.3g}" for name in start if not name.startswith("map50_")]
+    if "map50" in start:
+        intervals = (f"{scores['map50_low']:.0f} to {scores['map50_high']:.0f}" for scores in (start, tuned))
+        lines.append("The 90% interval of map50 is {} before and {} after.".format(*intervals))
+    else:
+        lines.append("The held-out frames show no object of the wanted classes, so there is no map50.")
+    return "\n".join([*lines, f"{summary['renders']} renders a fold, {summary['seconds']:.0f} s in all."])

@@ -53,6 +53,17 @@ def discrete(space: Space) -> dict[int, np.ndarray]:
     return {index: levels for index, p in enumerate(space.parameters) if (levels := p.levels) is not None}
 
 
+def box_about(space: Space, centre: np.ndarray, radius: float) -> tuple[np.ndarray, np.ndarray]:
+    """The box within `radius` of `centre`, widened to each integer's neighbours and to every choice."""
+    low, high = np.clip(centre - radius, 0, 1), np.clip(centre + radius, 0, 1)
+    for index, levels in discrete(space).items():
+        reach = len(levels) if space.parameters[index].choices else 1
+        at = int(np.abs(levels - centre[index]).argmin())
+        low[index] = min(low[index], levels[max(at - reach, 0)])
+        high[index] = max(high[index], levels[min(at + reach, len(levels) - 1)])
+    return low, high
+
+
 def _round(values: np.ndarray, levels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The first start goes to the nearest level; the others to either neighbour, the nearer more often."""
     dither = rng.uniform(-0.5, 0.5, len(values)) * (np.arange(len(values)) > 0)

@@ -120,15 +120,10 @@ class Problem:
     def solve(self, radius: float, stiffness: float, rng: np.random.Generator) -> np.ndarray:
         """The best valid point within `radius` of the centre, where moving costs `stiffness` times its square."""
         centre = self._centre
-        low, high = np.clip(centre - radius, 0, 1), np.clip(centre + radius, 0, 1)
-        for index, levels in descent.discrete(self._space).items():
-            reach = len(levels) if self._space.parameters[index].choices else 1
-            at = int(np.abs(levels - centre[index]).argmin())
-            low[index] = min(low[index], levels[max(at - reach, 0)])
-            high[index] = max(high[index], levels[min(at + reach, len(levels) - 1)])
+        box = descent.box_about(self._space, centre, radius)
         starts = np.vstack([centre, rng.normal(centre, radius / 2, (self._starts - 1, len(centre)))])
         arrays = self._common._replace(stiffness=float(stiffness)), self._arrays
-        points = descent.descend(self._loss, arrays, self._space, starts, (low, high), self._schedule, rng)
+        points = descent.descend(self._loss, arrays, self._space, starts, box, self._schedule, rng)
         # A slope cannot see across the choices between two, so each other choice is tried as well.
         best = points[self.losses(points).argmin()]
         swaps = [

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 
 from reen_jax.errors import InputError, unknown
-from reen_jax.tune import auto, rivals
+from reen_jax.tune import auto, rivals, whole_frames
+from reen_jax.tune.objectives import Objective
 from reen_jax.tune.rivals import Search
 from reen_jax.tune.session import Session
 
@@ -22,7 +23,16 @@ METHODS: dict[str, Callable[[Session], Search]] = {
 }
 
 
-def get(name: str) -> Callable[[Session], Search]:
+_FOR_WHOLE_FRAMES = {"auto": whole_frames.search} | {
+    name: METHODS[name] for name in ("cma", "cma_all", "tpe", "tpe_all", "random", "sweep")
+}
+
+
+def get(name: str, objective: Objective) -> Callable[[Session], Search]:
     if name not in METHODS:
         raise InputError(unknown("method", name, METHODS))
-    return METHODS[name]
+    if objective.frame_terms and name not in _FOR_WHOLE_FRAMES:
+        raise InputError(
+            f"method {name} cannot use an objective of whole frames; use one of: {', '.join(_FOR_WHOLE_FRAMES)}."
+        )
+    return _FOR_WHOLE_FRAMES[name] if objective.frame_terms else METHODS[name]

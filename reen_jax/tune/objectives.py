@@ -16,6 +16,7 @@ from reen_jax.data.scenes import Scene
 from reen_jax.data.views import Array, Target, View
 from reen_jax.errors import InputError, unknown
 from reen_jax.tune import charts
+from reen_jax.tune.frame_losses import FrameLoss
 
 # (image, reference), both N x H x W x 3 in 0..1, to a number to minimise.
 ImageLoss = Callable[[jax.Array, jax.Array], jax.Array]
@@ -68,14 +69,18 @@ def _evaluate(term: Term, image: jax.Array, target: Target) -> jax.Array:
 
 @dataclasses.dataclass(frozen=True)
 class Objective:
+    """Weighted terms: those that a view can measure, and those that need the whole frame."""
+
     terms: tuple[tuple[Term, float], ...]
+    frame_terms: tuple[tuple[FrameLoss, float], ...] = ()
 
     def __call__(self, image: Array, target: Target) -> jax.Array:
-        return jnp.asarray(sum(weight * _evaluate(term, image, target) for term, weight in self.terms))
+        """The loss of a view's windows, without the frame terms."""
+        return jnp.asarray(sum((weight * _evaluate(term, image, target) for term, weight in self.terms), 0.0))
 
     @property
     def weights(self) -> dict[str, float]:
-        return {term.name: weight for term, weight in self.terms}
+        return {term.name: weight for term, weight in self.terms} | {f.name: weight for f, weight in self.frame_terms}
 
     @property
     def needs(self) -> set[str]:
@@ -83,29 +88,51 @@ class Objective:
 
     @property
     def is_psnr(self) -> bool:
-        return [term for term, _ in self.terms] == [TERMS["psnr"]]
+        return [term for term, _ in self.terms] == [TERMS["psnr"]] and not self.frame_terms
 
-    def fingerprint(self, window: tuple[int, int]) -> list[Any]:
-        """Tells objectives apart. A user's function is known by its value on fixed noise, since its name is not enough."""
-        image, reference = np.random.default_rng(0).random((2, views.WINDOWS, *window, 3), np.float32)
+    def fingerprint(self, window: tuple[int, int], scene: Scene, size: tuple[int, int]) -> list[Any]:
+        """Tells objectives apart. A user's function is known by its value on fixed noise, not just by its name.
+
+        Args:
+            scene, size: A scene, and the size of its renders.
+        """
+        rng = np.random.default_rng(0)
+        image, reference = rng.random((2, views.WINDOWS, *window, 3), np.float32)
         target = Target(reference, None, None, None)
-        return [
-            (term.name, weight, term.needs or f"{float(_evaluate(term, image, target)):.4g}")
-            for term, weight in self.terms
-        ]
+        known = [term.needs or f"{float(_evaluate(term, image, target)):.4g}" for term, _ in self.terms]
+        for loss, _ in self.frame_terms:
+            known.append(loss.version or f"{loss.checked_value(rng.random((*size, 3), np.float32), scene):.3g}")
+        return [self.weights, known]
 
-    def of_render(self, image: np.ndarray, reference: np.ndarray | None, view: View) -> dict[str, float]:
+    def of_frame(self, image: np.ndarray, scene: Scene) -> dict[str, float]:
+        """Each frame term's loss for a whole render in integer codes."""
+        return {loss.name: loss.checked_value(images.to_unit(image), scene) for loss, _ in self.frame_terms}
+
+    def total(self, losses: Mapping[str, float]) -> float:
+        return sum(self.weights[name] * loss for name, loss in losses.items())
+
+    def of_render(self, image: np.ndarray, reference: np.ndarray | None, view: View, scene: Scene) -> dict[str, float]:
         """Each term's loss for a whole render, and their weighted sum as "loss"."""
-        losses = {
+        losses = self.of_frame(image, scene) | {
             term.name: term.on_frame(image, reference)
             if term.on_frame and reference is not None
             else float(_evaluate(term, images.to_unit(view.cut(image)), view.target))
             for term, _ in self.terms
         }
-        return losses | {"loss": sum(weight * losses[term.name] for term, weight in self.terms)}
+        return losses | {"loss": self.total(losses)}
+
+    def view_gradient(self, image: np.ndarray, view: View) -> np.ndarray:
+        """The gradient of the view's terms by a whole H x W x 3 image in 0..1."""
+        gradient = np.zeros_like(image)
+        if self.terms:
+            for (top, left), window in zip(
+                view.corners, np.asarray(jax.grad(self)(view.cut(image), view.target)), strict=True
+            ):
+                gradient[top : top + window.shape[0], left : left + window.shape[1]] += window
+        return gradient
 
 
-ObjectiveLike = Objective | str | ImageLoss | Mapping[str | ImageLoss, float]
+ObjectiveLike = Objective | str | ImageLoss | FrameLoss | Mapping[str | ImageLoss | FrameLoss, float]
 
 
 @functools.lru_cache(64)
@@ -115,23 +142,23 @@ def _user_term(loss: ImageLoss) -> Term:
 
 
 def make(objective: ObjectiveLike) -> Objective:
-    """An objective from a term's name, a JAX function `(image, reference) -> loss`, or weights for several."""
+    """An objective from a term's name, a JAX function `(image, reference) -> loss`, a `FrameLoss`, or weights for such."""
     if isinstance(objective, Objective):
         return objective
-    terms: list[tuple[Term, float]] = []
+    terms: list[tuple[Any, float]] = []
     for key, weight in (objective if isinstance(objective, Mapping) else {objective: 1.0}).items():
-        if not callable(key) and str(key).lower() not in TERMS:
+        if not (callable(key) or isinstance(key, FrameLoss)) and str(key).lower() not in TERMS:
             raise InputError(unknown("objective", key, TERMS))
         if not isinstance(weight, int | float) or not 0 <= weight < math.inf:
             raise InputError(f"the weight of {key} must be a number of 0 or more, not {weight!r}.")
         if weight:
-            term = _user_term(key) if callable(key) else TERMS[key.lower()]
+            term: Any = TERMS[key.lower()] if isinstance(key, str) else _user_term(key) if callable(key) else key
             if any(term.name == other.name for other, _ in terms):
                 term = dataclasses.replace(term, name=f"{term.name}:{len(terms)}")
             terms.append((term, float(weight)))
     if not terms:
         raise InputError("the objective is empty; give a term a weight above 0.")
-    return Objective(tuple(terms))
+    return Objective(*(tuple(entry for entry in terms if isinstance(entry[0], kind)) for kind in (Term, FrameLoss)))
 
 
 def has(scene: Scene, need: str) -> bool:
@@ -145,15 +172,19 @@ def default_for(scenes: list[Scene]) -> Objective:
     return make({name: w for name, w in _CHART_WEIGHTS.items() if any(has(s, TERMS[name].needs or "") for s in scenes)})
 
 
+def require_references(scenes: list[Scene]) -> None:
+    for scene in scenes:
+        if not has(scene, "reference"):
+            raise InputError(
+                f"scene {scene.name} has no reference; add reference/{scene.name}.png, "
+                f"a burst in clean/{scene.name}/, or mark its charts in charts.yaml."
+            )
+
+
 def usable_scenes(objective: Objective, scenes: list[Scene]) -> list[Scene]:
     """The scenes that `objective` can score; an error if it lacks what it needs."""
     if "reference" in objective.needs:
-        for scene in scenes:
-            if not has(scene, "reference"):
-                raise InputError(
-                    f"scene {scene.name} has no reference; add reference/{scene.name}.png, "
-                    f"a burst in clean/{scene.name}/, or mark its charts in charts.yaml."
-                )
+        require_references(scenes)
     for need in objective.needs:
         if not any(has(scene, need) for scene in scenes):
             raise InputError(f"the objective needs a `{need}` mark, but no scene has one; add it to charts.yaml.")

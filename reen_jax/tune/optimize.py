@@ -101,7 +101,7 @@ def optimize_memories(
     objective: Objective,
     *,
     starts: int = 3,
-    steps: int = 64,
+    steps: int = 48,
     learning_rate: float = 0.1,
     paper_recipe: bool = False,
     seed: int = 0,
@@ -153,6 +153,8 @@ def optimize_params(
     if not scenes:
         raise InputError("optimize_params needs at least one scene.")
     checked = objectives.make(objective)
+    if checked.frame_terms:
+        raise InputError("a saved proxy holds windows, not whole frames; give this objective to `tune.tune`.")
     memories = [proxy.memory(scene) for scene in scenes]
     targets = [_target(proxy, memory.view, scene) for memory, scene in zip(memories, scenes, strict=True)]
     if checked.needs - {"reference"} and not any(target.mask.any() for target in targets):

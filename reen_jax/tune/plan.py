@@ -91,6 +91,8 @@ def make(
     for scene in used:
         frame = check_scene(isp, scene)
         isp.check_alike(first_frame, frame)
+        if objective.frame_terms and any(side % 2 for side in isp.geometry.size(frame.mosaic.shape)):
+            raise InputError(f"{isp.source}: an objective of whole frames needs an output with even sides; crop it so.")
         pixels, smallest = (max(pixels, frame.mosaic.size), min(smallest, *isp.geometry.size(frame.mosaic.shape)))
     unused = [scene.name for scene in scenes if scene not in used]
     side = smallest // 2 * 2

@@ -21,7 +21,9 @@ Search = Iterator[list[np.ndarray]]
 def _losses(session: Session, points: list[np.ndarray], scenes: list[int]) -> np.ndarray:
     """The mean loss of each point over `scenes`, relative to the start's, so that scenes can be mixed."""
     requests = [(scene, point) for point in (session.space.start_point, *points) for scene in scenes]
-    losses = np.reshape([observation.loss for observation in session.render(requests)], (-1, len(scenes))).mean(axis=1)
+    losses = np.reshape(
+        [session.loss(observation) for observation in session.render(requests)], (-1, len(scenes))
+    ).mean(axis=1)
     return losses[1:] - losses[0]
 
 

@@ -13,11 +13,13 @@ import tqdm
 from reen_jax import files, metrics, workdirs
 from reen_jax.data.renderer import Job, open_renderer
 from reen_jax.data.scenes import Scene
+from reen_jax.errors import InputError
 from reen_jax.isp import Isp, Params
 from reen_jax.tune import methods, objectives, plan
+from reen_jax.tune.ledger import Ledger
 from reen_jax.tune.objectives import Objective, ObjectiveLike
 from reen_jax.tune.proxy import Proxy
-from reen_jax.tune.session import Ledger, Session
+from reen_jax.tune.session import Session
 
 RESULT_VERSION = 1
 
@@ -61,7 +63,7 @@ def _scores(session: Session, scene: Scene, renders: Sequence[np.ndarray | None]
         if image is None:
             scored.append({"loss": math.inf})
             continue
-        scores = session.objective.of_render(image, reference, view)
+        scores = session.objective.of_render(image, reference, view, scene)
         scores.pop("ssim", None)
         if reference is not None:
             for metric in (metrics.psnr, metrics.ssim)[: 1 + with_ssim]:
@@ -157,7 +159,9 @@ def _identity(isp: Isp, setup: plan.Plan, objective: Objective, **options: Any) 
         "ISP": files.digest([isp.fingerprint(), isp.round_trips]),
         "parameters": files.digest(setup.space.to_json()),
         "scenes": files.digest(scenes),
-        "objective": objective.fingerprint(setup.window),
+        "objective": objective.fingerprint(
+            setup.window, setup.first, isp.geometry.size(setup.first.frame().mosaic.shape)
+        ),
     }
 
 
@@ -172,6 +176,7 @@ def tune(
     held_out: float | Sequence[Scene] = 1 / 3,
     workdir: files.PathLike | None = None,
     cluster: str | None = None,
+    frame_steps: int = 24,
     progress: bool = True,
 ) -> Result:
     """Tunes `isp` on `scenes`, and writes `result.json` and the proxy. The same call resumes a killed run.
@@ -183,16 +188,19 @@ def tune(
         held_out: The share of the scenes kept for the final score, or those scenes themselves.
         workdir: By default a folder under `runs/` that is named after the run's inputs.
         cluster: The address of a Dask scheduler to render on.
+        frame_steps: For an objective of whole frames: the steps of each round's descent, one frame each.
 
     Raises:
         InputError: Before any render for bad input; after one if the ISP fails at the start settings.
         AwaitingImages: An offline ISP has jobs to be rendered.
     """
     began = time.monotonic()
-    search = methods.get(method)
     goal = objectives.default_for(list(scenes)) if objective is None else objectives.make(objective)
+    search = methods.get(method, goal)
+    if frame_steps < 1:
+        raise InputError(f"frame_steps is {frame_steps}; give 1 or more.")
     setup = plan.make(isp, scenes, goal, budget, held_out, seed)
-    identity = _identity(isp, setup, goal, budget=budget, method=method, seed=seed)
+    identity = _identity(isp, setup, goal, budget=budget, method=method, seed=seed, frame_steps=frame_steps)
     with (
         workdirs.claim(workdir, identity) as folder,
         open_renderer(isp, folder / "renders", setup.pixels, cluster) as renderer,
@@ -202,7 +210,7 @@ def tune(
             total=budget, unit="render", disable=not progress, leave=False, smoothing=0, mininterval=1
         ) as bar:
             ledger = Ledger(renderer, budget, bar.update)
-            session = Session(ledger, setup.space, goal, setup.tuning, setup.held_out, seed, setup.window)
+            session = Session(ledger, setup, goal, seed, frame_steps)
             finalists = [[], *search(session)][-1]
             session.render([])
             params = _choose(session, ledger, setup, finalists)

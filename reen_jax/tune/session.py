@@ -1,22 +1,24 @@
 """What a tuning method may do: ask for renders of the tuning scenes, within the budget."""
 
+import contextlib
 import dataclasses
-import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from reen_jax import images
 from reen_jax.data import alignment, marks, views
-from reen_jax.data.renderer import Job, Renderer
+from reen_jax.data.renderer import Job
 from reen_jax.data.scenes import Scene, clean_twin
 from reen_jax.data.store import Failure
 from reen_jax.data.views import View
 from reen_jax.errors import InputError
-from reen_jax.isp import Params, Space
+from reen_jax.isp import Params
+from reen_jax.tune.ledger import Ledger
 from reen_jax.tune.objectives import Objective
+from reen_jax.tune.plan import Plan
 from reen_jax.tune.proxy import Memory, Proxy
 
 # The index of a tuning scene, and a point of the space.
@@ -24,73 +26,13 @@ Request = tuple[int, np.ndarray]
 
 
 class Observation(NamedTuple):
-    """One ISP call. A failed one has no windows and an infinite loss."""
+    """One ISP call. `loss` is that of its view alone; a failed call has no windows and an infinite loss."""
 
     scene: int
     point: np.ndarray
     windows: np.ndarray | None
     loss: float
     timed_out: bool = False
-
-
-class Ledger:
-    """Counts ISP calls against the budget. A call that is asked for again is free.
-
-    A resumed run replays its decisions, and finds its earlier renders in the store. They count once
-    more as they are replayed, so it takes the same path as an unbroken run.
-    """
-
-    def __init__(self, renderer: Renderer, budget: int, progress: Callable[[], Any]) -> None:
-        self.renderer, self.budget = renderer, budget
-        self.calls: dict[str, Job] = {}
-        self._earlier = renderer.store.keys()
-        self._lost = 0
-        self._progress = progress
-
-    @property
-    def spent(self) -> int:
-        return len(self.calls) + self._lost
-
-    def _admit(self, jobs: Sequence[Job], reserve: int) -> list[str | None]:
-        keys = [self.renderer.key(job) for job in jobs]
-        fresh = {key: job for key, job in zip(keys, jobs, strict=True) if key not in self.calls}
-
-        def affordable() -> dict[str, Job]:
-            return dict(itertools.islice(fresh.items(), max(0, self.budget - reserve - self.spent)))
-
-        if affordable().keys() - self._earlier:
-            # The replay is over. Should it have strayed, the earlier calls that it left out were made all the same.
-            self._lost = len(self._earlier.difference(self.calls, keys))
-        admitted = affordable()
-        self.calls |= admitted
-        for _ in admitted.keys() & self._earlier:
-            self._progress()
-        self.renderer.render(admitted, self._progress)
-        return [key if key in self.calls else None for key in keys]
-
-    def render(self, jobs: Sequence[Job], reserve: int = 0, retries: int = 0) -> list[np.ndarray | Failure | None]:
-        """The outcome of each job; None where no budget beyond `reserve` was left for it.
-
-        A crash is tried again up to `retries` times. A hang is not: it costs the whole timeout.
-        """
-        outcomes: list[np.ndarray | Failure | None] = [None] * len(jobs)
-        pending = list(range(len(jobs)))
-        for attempt in itertools.count():
-            if attempt > retries:
-                # A retry that was made earlier is free, and its outcome stands.
-                pending = [i for i in pending if self.renderer.key(jobs[i]._replace(attempt=attempt)) in self.calls]
-            if not pending:
-                break
-            keys = self._admit([jobs[index]._replace(attempt=attempt) for index in pending], reserve)
-            for index, key in zip(pending, keys, strict=True):
-                outcomes[index] = self.renderer.store.get(key) if key else outcomes[index]
-            pending = [i for i in pending if isinstance(last := outcomes[i], Failure) and not last.timed_out]
-        return outcomes
-
-    def failures(self) -> list[tuple[Job, Failure]]:
-        store = self.renderer.store
-        outcomes = ((job, store.get(key)) for key, job in self.calls.items())
-        return [(job, outcome) for job, outcome in outcomes if isinstance(outcome, Failure)]
 
 
 class Session:
@@ -103,22 +45,15 @@ class Session:
         batches: How many times `render` may be called; None for any number.
     """
 
-    def __init__(
-        self,
-        ledger: Ledger,
-        space: Space,
-        objective: Objective,
-        scenes: Sequence[Scene],
-        held_out: Sequence[Scene],
-        seed: int,
-        window: tuple[int, int],
-    ) -> None:
-        self.space, self.objective, self.seed = space, objective, seed
-        self.scene_count = len(scenes)
+    def __init__(self, ledger: Ledger, setup: Plan, objective: Objective, seed: int, frame_steps: int) -> None:
+        self.space, self.objective, self.seed, self.frame_steps = setup.space, objective, seed, frame_steps
+        self.scenes, self.scene_count, self.pixels = setup.tuning, len(setup.tuning), setup.pixels
         self.views: list[View] = []
         self.history: list[Observation] = []
-        self._ledger, self._isp, self._window = ledger, ledger.renderer.isp, window
-        self._scenes = [*scenes, *held_out]
+        self._ledger, self._isp, self._window = ledger, ledger.renderer.isp, setup.window
+        self._scenes = [*setup.tuning, *setup.held_out]
+        self._withheld = 0
+        self._frame_losses: dict[tuple[int, bytes], float] = {}
         self.proxy: Proxy | None = None
         self._start_renders: dict[str, np.ndarray] = {}
         self._seen: dict[tuple[int, bytes], Observation] = {}
@@ -133,7 +68,7 @@ class Session:
         is_flaky = any(job.attempt for job in self._ledger.calls.values()) or any(
             o.windows is None for o in self.history
         )
-        return self.finalists * len(self._scenes) + (len(self._scenes) // 2 + self.retries) * is_flaky
+        return self._withheld + self.finalists * len(self._scenes) + (len(self._scenes) // 2 + self.retries) * is_flaky
 
     @property
     def remaining(self) -> int:
@@ -200,6 +135,48 @@ class Session:
         seen = np.array([o.point for o in self.history if o.windows is not None])
         box = seen.min(axis=0), seen.max(axis=0)
         self.proxy = dataclasses.replace(proxy, memories=memories, box=box, geometry=self._isp.geometry)
+
+    @contextlib.contextmanager
+    def guided_by(self, objective: Objective, share: float) -> Iterator[None]:
+        """Stands `objective` in for the run's own, with `share` of the remaining renders."""
+        own, self.objective, self._withheld = self.objective, objective, round((1 - share) * self.remaining)
+        try:
+            yield
+        finally:
+            self.objective, self._withheld = own, 0
+
+    def _image(self, scene: int, point: np.ndarray) -> np.ndarray | None:
+        """A whole render that has been made, or None."""
+        (outcome,) = self._ledger.render(
+            [Job(self.scenes[scene], self.space.decode(point))], reserve=self._ledger.budget
+        )
+        return outcome if isinstance(outcome, np.ndarray) else None
+
+    def loss(self, observation: Observation) -> float:
+        """The objective in full. Its terms of whole frames are costly, so they are computed only here, once."""
+        scene, point, windows, loss, _ = observation
+        if windows is None or not self.objective.frame_terms:
+            return loss
+        if (scene, point.tobytes()) not in self._frame_losses:
+            image = self._image(scene, point)
+            assert image is not None
+            on_view = float(self.objective(images.to_unit(windows), self.views[scene].target))
+            on_frame = self.objective.total(self.objective.of_frame(image, self.scenes[scene]))
+            self._frame_losses[scene, point.tobytes()] = on_view + on_frame
+        return self._frame_losses[scene, point.tobytes()]
+
+    def mean_loss(self, point: np.ndarray) -> float:
+        """Over the tuning scenes, on each of which `point` has been asked for."""
+        return float(np.mean([self.loss(observation) for observation in self.render(self.everywhere(point))]))
+
+    def whole_memory(self, scene: int, count: int) -> Memory:
+        """The first `count` renders that the proxy remembers of a scene, with the whole frame as the one window."""
+        assert self.proxy
+        its_scene = self.scenes[scene]
+        start, points = self.start_render(its_scene), self.proxy.memory(its_scene).points[:count]
+        view = views.whole(self._isp.geometry.apply(its_scene.frame().planes(), cell=2), start)
+        exact = {o.point.astype(np.float32).tobytes(): o.point for o in self.renders(scene)}
+        return Memory(view, points, np.array([self._image(scene, exact[point.tobytes()]) for point in points])[:, None])
 
     def everywhere(self, point: np.ndarray) -> list[Request]:
         return [(scene, point) for scene in range(self.scene_count)]
