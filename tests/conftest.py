@@ -11,3 +11,12 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_compiled_code():
+    """Compiled programs hold memory maps, of which a process may have only so many."""
+    yield
+    import jax
+
+    jax.clear_caches()

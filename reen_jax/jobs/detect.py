@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from reen_jax import average_precision, files, images, isp, tune, workdirs
 from reen_jax.data import Scene, alignment, detection, sample, synthesis
 from reen_jax.errors import InputError
-from reen_jax.isp import Isp
+from reen_jax.isp import Isp, paper_space
 from reen_jax.jobs import inputs
 from reen_jax.report import outputs, pictures
 from reen_jax.tune import frame_losses
@@ -20,6 +20,14 @@ from reen_jax.tune.detector import Classes, Detector
 _PICTURED_SCENES = 8
 
 Render = tuple[Scene, np.ndarray]
+
+
+def _isp(config: ConfigDict) -> Isp:
+    """By default the built-in ISP at the paper's default settings, with every optional module's switch free."""
+    if config.isp:
+        return isp.load(config.isp)
+    all_on = {name: {"default": value} for name, value in paper_space.ALL_ON.items()}
+    return isp.from_mapping({"kind": "builtin", "space": "switches", "parameters": all_on})
 
 
 def _classes(mapping: str, ignored: str) -> Classes:
@@ -70,7 +78,7 @@ def _model_labelled(scenes: list[Scene], detector: Detector, target: Isp) -> tup
 
 def load_task(config: ConfigDict) -> Task:
     target, light = (
-        isp.load(config.isp),
+        _isp(config),
         detection.Light(config.exposure, synthesis.Noise(config.shot, config.read_deviation)),
     )
     if config.exposure <= 0 or min(light.noise) < 0 or config.folds < 1 or config.frames < 1:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -34,6 +35,8 @@ def _rows(task: detect.Task, config: ConfigDict, folder: Path) -> Iterator[tuple
             settings["Two-stage proxy"] = tables.paper_settings(experiment, proxies)
             for name, params in settings.items():
                 yield name, [(scene, tables.render(experiment, scene, params)) for scene in held]
+        # Each compiled model holds thousands of memory maps, and a process may have only 65,530.
+        jax.clear_caches()
     yield "Our default method", detect.held_out_renders(detect.tune_folds(task, config, folder), "tuned")
     for _, held in task.folds:
         yield "Clean frames", [(s, alignment.aligned_reference(s, s.frame(), task.isp.geometry)) for s in held]

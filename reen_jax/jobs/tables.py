@@ -5,6 +5,7 @@ import importlib.util
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -141,6 +142,8 @@ def run(config: ConfigDict, workdir: files.PathLike | None = None) -> dict[str, 
         for seed in range(config.seed, config.seed + config.seeds):
             for name, scores in table(experiment, _changed(config, {"seed": seed})):
                 rows.setdefault(name, []).append(scores)
+                # Each compiled model holds thousands of memory maps, and a process may have only 65,530.
+                jax.clear_caches()
         result = {"version": 1, "job": config.job, "is_held_out": bool(experiment.held_out), "rows": rows}
         text = tables.markdown(rows) + (
             "" if experiment.held_out else "\nToo few scenes: these scores are NOT held out.\n"

@@ -11,6 +11,7 @@ from reen_jax.models.unet import max_pool
 HUB_NAME = "timm/vgg16.tv_in1k"
 # Where each block's convolutions are in torchvision's `features`.
 _BLOCKS = ((0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28))
+_SMALL_MAP = 64
 
 # By block, the (kernel, bias) of each convolution.
 VggWeights = list[list[tuple[np.ndarray, np.ndarray]]]
@@ -20,11 +21,21 @@ def load(source: str = HUB_NAME) -> VggWeights:
     found = pretrained.tensors(source, "features.")
     try:
         return [
-            [(found[f"features.{i}.weight"].transpose(2, 3, 1, 0), found[f"features.{i}.bias"]) for i in block]
+            [(found[f"features.{i}.weight"].transpose(2, 3, 1, 0).copy(), found[f"features.{i}.bias"]) for i in block]
             for block in _BLOCKS
         ]
     except KeyError as missing:
         raise InputError(f"{source}: has no {missing}, so it is not VGG-16; use {HUB_NAME}.") from None
+
+
+def _convolve(hidden: jax.Array, kernel: np.ndarray) -> jax.Array:
+    height, width = hidden.shape[1:3]
+    if height * width > _SMALL_MAP:
+        return jax.lax.conv_general_dilated(hidden, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+    # On a small map, rearranging the large kernel for a convolution's gradient costs more than the sums.
+    padded = jnp.pad(hidden, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    taps = jnp.concatenate([padded[:, y : y + height, x : x + width] for y in range(3) for x in range(3)], axis=-1)
+    return taps @ kernel.reshape(-1, kernel.shape[-1])
 
 
 def features(weights: VggWeights, image: jax.Array) -> list[jax.Array]:
@@ -35,10 +46,6 @@ def features(weights: VggWeights, image: jax.Array) -> list[jax.Array]:
         if outputs:
             hidden = max_pool(hidden[:, : hidden.shape[1] // 2 * 2, : hidden.shape[2] // 2 * 2])
         for kernel, bias in block:
-            layout = ("NHWC", "HWIO", "NHWC")
-            hidden = jax.nn.relu(
-                jax.lax.conv_general_dilated(hidden, jnp.asarray(kernel), (1, 1), "SAME", dimension_numbers=layout)
-                + bias
-            )
+            hidden = jax.nn.relu(_convolve(hidden, kernel) + bias)
         outputs.append(hidden)
     return outputs

@@ -29,10 +29,10 @@ _STEPS_BETWEEN_BATCHES = 4
 
 
 class _Search:
-    def __init__(self, session: Session, fusion: Fusion) -> None:
+    def __init__(self, session: Session, learned: bool) -> None:
         self.session, self.space = session, session.space
         self.rng = np.random.default_rng(session.seed)
-        self.fusion = fusion
+        self.fusion = Fusion(session, learned)
         self.total = max(session.remaining, 1)
         self.centre, self.radius = self.space.start_point, _RADIUS
         self.active = session.scene_count if session.batches else 1
@@ -135,9 +135,9 @@ class _Search:
         return [path[0], *best, *path[:0:-1], self.centre]
 
 
-def search(session: Session, learned: bool = True, fusion: Fusion | None = None) -> Iterator[list[np.ndarray]]:
+def search(session: Session, learned: bool = True) -> Iterator[list[np.ndarray]]:
     """After each round, yields the points that it would hand in. Without `learned`, no network is trained."""
-    state = _Search(session, fusion or Fusion(session, learned))
+    state = _Search(session, learned)
     session.render([*session.everywhere(state.centre), *state.first_requests()])
     lessons, idle_rounds = list(_LESSONS), 0
     for index in itertools.count(1):

@@ -51,7 +51,8 @@ class Fusion:
         self._learner = Learner(session.space, session.seed) if learned else None
         self._has_learnt = False
         # The sums of a regression of the interpolation's errors on what the network would have added.
-        self._agreement = np.array([0.05, 0.1])
+        # With few batches a misled step cannot be mended, so the network starts with no credit.
+        self._agreement = np.array([0.0 if session.batches else 0.05, 0.1])
 
     @property
     def trust(self) -> float:
@@ -170,9 +171,10 @@ class Fusion:
             measured.anchor + changes[0], slopes @ changes, slopes @ self.covariance(scene, stencil) @ slopes.T
         )
 
-    def keep(self, best: np.ndarray) -> None:
+    def keep(self, best: np.ndarray, least_trust: float = 0.5) -> None:
         """Leaves the model, fitted about `best`, as the session's proxy."""
         if self._learner:
             self.learn()
-            proxy = Proxy(self._learner.network, self._learner.weights, {}, self._variogram, max(self.trust, 0.5))
+            trust = max(self.trust, least_trust)
+            proxy = Proxy(self._learner.network, self._learner.weights, {}, self._variogram, trust)
             self._session.keep(proxy, [self._nearest(scene, best) for scene in range(self._session.scene_count)])

@@ -31,7 +31,7 @@ def corners(history: Sequence[Observation]) -> list[Corner]:
     failures = [o for o in history if o.windows is None]
     bad = np.array([o.point for o in failures])
     found: list[Corner] = []
-    for failure in failures:
+    for failure in failures if len(good) else ():
         if any(corner.depth(failure.point) >= 0 for corner in found):
             continue
         signs = np.where(failure.point >= np.median(good, axis=0), 1, -1)

@@ -142,7 +142,7 @@ def _user_term(loss: ImageLoss) -> Term:
 
 
 def make(objective: ObjectiveLike) -> Objective:
-    """An objective from a term's name, a JAX function `(image, reference) -> loss`, a `FrameLoss`, or weights for such."""
+    """From a term's name, a JAX function `(image, reference) -> loss`, a `FrameLoss`, or weights for such."""
     if isinstance(objective, Objective):
         return objective
     terms: list[tuple[Any, float]] = []

@@ -1,9 +1,8 @@
 """What a tuning method may do: ask for renders of the tuning scenes, within the budget."""
 
-import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +51,6 @@ class Session:
         self.history: list[Observation] = []
         self._ledger, self._isp, self._window = ledger, ledger.renderer.isp, setup.window
         self._scenes = [*setup.tuning, *setup.held_out]
-        self._withheld = 0
         self._frame_losses: dict[tuple[int, bytes], float] = {}
         self.proxy: Proxy | None = None
         self._start_renders: dict[str, np.ndarray] = {}
@@ -68,7 +66,7 @@ class Session:
         is_flaky = any(job.attempt for job in self._ledger.calls.values()) or any(
             o.windows is None for o in self.history
         )
-        return self._withheld + self.finalists * len(self._scenes) + (len(self._scenes) // 2 + self.retries) * is_flaky
+        return self.finalists * len(self._scenes) + (len(self._scenes) // 2 + self.retries) * is_flaky
 
     @property
     def remaining(self) -> int:
@@ -135,15 +133,6 @@ class Session:
         seen = np.array([o.point for o in self.history if o.windows is not None])
         box = seen.min(axis=0), seen.max(axis=0)
         self.proxy = dataclasses.replace(proxy, memories=memories, box=box, geometry=self._isp.geometry)
-
-    @contextlib.contextmanager
-    def guided_by(self, objective: Objective, share: float) -> Iterator[None]:
-        """Stands `objective` in for the run's own, with `share` of the remaining renders."""
-        own, self.objective, self._withheld = self.objective, objective, round((1 - share) * self.remaining)
-        try:
-            yield
-        finally:
-            self.objective, self._withheld = own, 0
 
     def _image(self, scene: int, point: np.ndarray) -> np.ndarray | None:
         """A whole render that has been made, or None."""

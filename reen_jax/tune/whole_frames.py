@@ -1,8 +1,8 @@
 """The default method for objectives of a whole frame, which are too costly to evaluate on every render.
 
-Where there are references, it first matches those, which is cheap and lands close. Then each round
-teaches the proxy the neighbourhood, descends the objective on the proxy's whole frames, and keeps the
-result if real renders confirm it.
+Each round teaches the proxy the neighbourhood of the best settings, descends the objective on the
+proxy's whole frames, and keeps the result if real renders confirm it. Matching references first would be
+cheaper, but misleads: the smoothing that PSNR likes hides objects from a detector.
 """
 
 import functools
@@ -14,14 +14,15 @@ import optax
 
 from reen_jax.isp.space import SPREAD
 from reen_jax.models.generators import ProxyNetwork
-from reen_jax.tune import auto, descent, hazards, objectives
+from reen_jax.tune import descent, hazards
 from reen_jax.tune.fusion import Fusion
 from reen_jax.tune.proxy import fused
-from reen_jax.tune.session import Session
+from reen_jax.tune.session import Request, Session
 
-_GUIDED_SHARE = 0.5
-_ROUNDS = 3
-_REMEMBERED_RENDERS = 10
+_ROUNDS = 4
+# The share of probes in which a switch or choice is drawn afresh.
+_REDRAWN_SHARE = 0.5
+_REMEMBERED_RENDERS = 6
 _RADIUS = 0.25
 # The deviation of the trial moves that stand in for a gradient.
 _TRIAL_SIZE = 0.05
@@ -56,7 +57,7 @@ def _slope(session: Session, scene: int, arrays: tuple, point: np.ndarray, rng: 
 
 
 def _descend(session: Session, centre: np.ndarray, radius: float, rng: np.random.Generator) -> np.ndarray:
-    """Adam on the proxy, one scene a step. It returns the mean of the later steps, which is less noisy than the last."""
+    """Adam on the proxy, one scene a step. It returns the mean of the later steps, which is less noisy."""
     proxy, steps = session.proxy, session.frame_steps
     assert proxy
 
@@ -74,43 +75,42 @@ def _descend(session: Session, centre: np.ndarray, radius: float, rng: np.random
         slope = _slope(session, scene, arrays(scene), point, rng)
         # One frame's gradient can be a hundred times another's; each gets the same say.
         direction, state = adam.update(slope / (np.linalg.norm(slope) + 1e-12), state)
-        point = np.clip(point - 1.5 / steps * (high - low) * np.asarray(direction), low, high)
+        point = np.clip(point - 2 / steps * (high - low) * np.asarray(direction), low, high)
         path.append(point)
     return session.space.snap(
         hazards.steer(hazards.corners(session.history), np.mean(path[steps // 2 :], axis=0), centre)
     )
 
 
+def _probes(session: Session, centre: np.ndarray, count: int, rng: np.random.Generator) -> list[Request]:
+    points = np.clip(rng.normal(centre, SPREAD, (count, len(centre))), 0, 1)
+    for index, parameter in enumerate(session.space.parameters):
+        if parameter.choices:
+            others = rng.choice(np.linspace(0, 1, len(parameter.choices)), count)
+            points[:, index] = np.where(rng.random(count) < _REDRAWN_SHARE, others, centre[index])
+    points = points[hazards.is_safe(hazards.corners(session.history), points)]
+    return [(place % session.scene_count, point) for place, point in enumerate(points)]
+
+
 def search(session: Session) -> Iterator[list[np.ndarray]]:
-    rng, fusion, space = np.random.default_rng(session.seed), Fusion(session, learned=True), session.space
-    best, radius = space.start_point, _RADIUS
-    candidates = [best]
-    rounds = session.batches or _ROUNDS
-    if all(objectives.has(scene, "reference") for scene in session.scenes) and not session.batches:
-        with session.guided_by(objectives.make("psnr"), _GUIDED_SHARE):
-            candidates.append(list(auto.search(session, fusion=fusion))[-1][0])
-    losses = {}
+    rng, fusion = np.random.default_rng(session.seed), Fusion(session, learned=True)
+    best = candidate = session.space.start_point
+    best_loss, radius = np.inf, _RADIUS
+    rounds = session.batches or max(1, min(_ROUNDS, session.remaining // (4 * session.scene_count)))
     for index in range(rounds):
-        checks = [request for point in candidates for request in session.everywhere(point)]
-        count = max(0, session.remaining // (rounds - index) - session.scene_count)
-        # On a rig the probes must travel with the checks; otherwise they wait to learn which point won.
+        checks = session.everywhere(candidate)
+        count = max(0, session.remaining // (rounds - index) - len(checks) * (index > 0))
+        # On a rig the probes travel with the checks; otherwise they wait to learn which point is better.
+        session.render(checks + (_probes(session, candidate, count, rng) if session.batches else []), retry=True)
+        if (loss := session.mean_loss(candidate)) < best_loss:
+            best, best_loss = candidate, loss
+        else:
+            radius *= 0.7
         if not session.batches:
-            session.render(checks, retry=True)
-            losses |= {point.tobytes(): (session.mean_loss(point), point) for point in candidates}
-            best = min(losses.values(), key=lambda entry: entry[0])[1]
-        probes = np.clip(
-            rng.normal(
-                candidates[-1] if session.batches else best, SPREAD * radius / _RADIUS * 0.6, (count, len(space))
-            ),
-            0,
-            1,
-        )
-        session.render(checks + [(place % session.scene_count, point) for place, point in enumerate(probes)])
-        losses |= {point.tobytes(): (session.mean_loss(point), point) for point in candidates}
-        best = min(losses.values(), key=lambda entry: entry[0])[1]
-        if index and best is not candidates[-1]:
-            radius /= 2
+            session.render(_probes(session, best, count, rng))
+        fusion.learn()
         fusion.refit(best)
-        fusion.keep(best)
-        candidates = [_descend(session, best, radius, rng)]
-        yield [*candidates, best]
+        # A scene has few renders for so many parameters, so the network, which sees all scenes, counts in full.
+        fusion.keep(best, least_trust=1.0)
+        candidate = _descend(session, best, radius, rng)
+        yield [candidate, best]
