@@ -25,7 +25,7 @@ class Objects(NamedTuple):
     """
 
     classes: np.ndarray
-    boxes: np.ndarray
+    boxes: Any
     scores: np.ndarray
     is_crowd: np.ndarray
 

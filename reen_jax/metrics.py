@@ -82,7 +82,7 @@ def histogram_correlation(image: np.ndarray, reference: np.ndarray) -> float:
     """Eq. 10, on 256 bins per channel, averaged over R, G and B. Takes integer codes; not differentiable."""
     pair = [images.from_unit(images.to_unit(codes)).reshape(-1, 3) for codes in (image, reference)]
     histograms = [[np.bincount(codes[:, channel], minlength=256) for codes in pair] for channel in range(3)]
-    return float(np.mean([np.corrcoef(np.array(counts)).item(1) for counts in histograms]))
+    return float(np.mean([np.ravel(np.corrcoef(np.array(counts)))[1] for counts in histograms]))
 
 
 _compiled = functools.cache(jax.jit)

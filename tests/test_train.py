@@ -68,6 +68,22 @@ def test_any_frame_size_works(preset):
     assert shape == (1, 70, 70, 3)
 
 
+@pytest.mark.parametrize("preset", ["", "paper"])
+def test_in_bfloat16_the_weights_and_losses_stay_float32(preset):
+    network, batch = network_and_batch(experiment.architecture(support.config("joint", preset)))
+    network, recipe = (
+        network.clone(dtype=jax.numpy.bfloat16),
+        recipes.Recipe("enhancement", 1, 0, 0, (4, 4), adversarial=1),
+    )
+
+    def loss_and_gradient():
+        weights = recipes.initial_weights(network, recipe, batch, 0)
+        return jax.value_and_grad(lambda w: recipes.loss(network, recipe, w, batch, None)[0])(weights)
+
+    traced = jax.make_jaxpr(loss_and_gradient)()
+    assert "bf16" in str(traced) and {value.dtype for value in traced.out_avals} == {np.dtype(np.float32)}
+
+
 def test_the_compact_model_takes_a_tenth_of_the_papers_flops():
     space = isp.from_mapping({"kind": "builtin", "space": "paper"}).space(support.random_frame())
     shapes = (experiment.architecture(support.config("joint", preset)) for preset in ("", "paper"))

@@ -1,5 +1,7 @@
 """VGG-16's convolutional features (Simonyan and Zisserman, 2015)."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,7 +30,7 @@ def load(source: str = HUB_NAME) -> VggWeights:
         raise InputError(f"{source}: has no {missing}, so it is not VGG-16; use {HUB_NAME}.") from None
 
 
-def _convolve(hidden: jax.Array, kernel: np.ndarray) -> jax.Array:
+def _convolve(hidden: jax.Array, kernel: Any) -> jax.Array:
     height, width = hidden.shape[1:3]
     if height * width > _SMALL_MAP:
         return jax.lax.conv_general_dilated(hidden, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))

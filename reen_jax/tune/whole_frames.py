@@ -33,7 +33,8 @@ _frame = jax.jit(fused, static_argnums=0)
 @functools.partial(jax.jit, static_argnums=0)
 def _pull_back(network: ProxyNetwork, arrays: tuple, point: jax.Array, gradient: jax.Array) -> jax.Array:
     """A gradient by the frame's pixels, as one by the point."""
-    return jax.vjp(lambda at: fused(network, *arrays, at)[0].clip(0, 1), point)[1](gradient)[0]
+    model, capture, correction = arrays
+    return jax.vjp(lambda at: fused(network, model, capture, correction, at)[0].clip(0, 1), point)[1](gradient)[0]
 
 
 def _slope(session: Session, scene: int, arrays: tuple, point: np.ndarray, rng: np.random.Generator) -> np.ndarray:
