@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 import support
 
-from reen_jax import isp, tune
+from reen_jax import tune
 from reen_jax.data.pairs import Example
 from reen_jax.errors import InputError
 from reen_jax.jobs import experiment, stages, tables
@@ -84,11 +84,12 @@ def test_in_bfloat16_the_weights_and_losses_stay_float32(preset):
     assert "bf16" in str(traced) and {value.dtype for value in traced.out_avals} == {np.dtype(np.float32)}
 
 
-def test_the_compact_model_takes_a_tenth_of_the_papers_flops():
-    space = isp.from_mapping({"kind": "builtin", "space": "paper"}).space(support.random_frame())
-    shapes = (experiment.architecture(support.config("joint", preset)) for preset in ("", "paper"))
-    compact, paper = (generators.count_flops(generators.ProxyNetwork(shape, space)) for shape in shapes)
-    assert 0 < compact <= paper / 10
+def test_flops_and_weights_match_a_count_by_hand():
+    network, _ = network_and_batch(Architecture((64,), (), (3, 3), (), (), anchored=False))
+    # Five parameter planes go into both convolutions, and the head gives 12 channels at half size.
+    products = 9 * (4 + 5) * 64 + 9 * (64 + 5) * 64 + 64 * 12
+    assert generators.count_weights(generators.initial_weights(network, 0)) == products + 64 + 64 + 12
+    assert generators.count_flops(network) == pytest.approx(2 * products * 256**2, rel=0.02)
 
 
 def test_pixel_shuffle_is_the_inverse_of_packing():
