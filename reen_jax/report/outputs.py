@@ -88,6 +88,8 @@ def describe_detection(summary: Mapping[str, Any]) -> str:
     if "map50" in start:
         intervals = (f"{scores['map50_low']:.0f} to {scores['map50_high']:.0f}" for scores in (start, tuned))
         lines.append("The 90% interval of map50 is {} before and {} after.".format(*intervals))
+        if summary["improved"] and tuned["map50"] <= start["map50_high"]:
+            lines.append("That is NO clear gain; do not take these settings on this evidence.")
     else:
         lines.append("The held-out frames show no object of the wanted classes, so there is no map50.")
     return "\n".join([*lines, f"{summary['renders']} renders a fold, {summary['seconds']:.0f} s in all."])

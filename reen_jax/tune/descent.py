@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from reen_jax.errors import InputError
 from reen_jax.isp import Space
 
 # (one point, arrays, the step's number) -> loss. It must be hashable: equal ones share a compilation.
@@ -89,7 +90,7 @@ def descend(
     low, high = (np.array(np.broadcast_to(bound, starts.shape), np.float32) for bound in box)
     points = np.array(_adam(loss, arrays, np.clip(np.asarray(starts, np.float32), low, high), low, high, schedule))
     if not np.isfinite(points).all():
-        raise FloatingPointError("the objective's gradient is not finite")
+        raise InputError("the objective's gradient is not finite; guard its square roots, logarithms and divisions.")
     levels = discrete(space)
     for index, allowed in levels.items():
         inside = allowed[(allowed >= box[0][index] - 1e-6) & (allowed <= box[1][index] + 1e-6)]
