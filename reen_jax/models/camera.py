@@ -56,7 +56,9 @@ class CameraFit(nn.Module):
         seen = jnp.concatenate([2 * jnp.sqrt(lit + _DARK) - 1, 2 * cells[..., 4:] - 1], axis=-1)
         for _ in range(2):
             seen = nn.leaky_relu(Film()(nn.Dense(_CELL_WIDTH)(seen), settings), 0.2)
-        light = jnp.log((jax.nn.softmax(4 * linear(seen, 1), axis=1) * lit).sum(axis=1) + _DARK)
+        # A softmax ignores a bias, whose gradient would be rounding noise for Adam to amplify.
+        attention = nn.Dense(1, use_bias=False, kernel_init=nn.initializers.zeros)(seen)
+        light = jnp.log((jax.nn.softmax(4 * attention, axis=1) * lit).sum(axis=1) + _DARK)
         cast = light[:, 1:2] - light
         summary = jnp.concatenate([hidden, 2 * seen.mean(axis=1), cast], axis=-1)
         condition = jnp.concatenate([features, nn.gelu(nn.Dense(_WIDTH)(nn.gelu(nn.Dense(_WIDTH)(summary))))], axis=-1)
