@@ -5,33 +5,12 @@ python -m benchmarks.look --scenes FOLDER --isp isp.yaml --methods auto gauss_ne
 
 import argparse
 import tempfile
-from collections.abc import Sequence
 
 import numpy as np
 
-from reen_jax import data, images, isp, metrics, tune
-from reen_jax.isp import Isp, Params
-from reen_jax.isp.space import SPREAD
+from benchmarks.tasks import MAX_PSNR, hide_settings
+from reen_jax import data, isp, tune
 from reen_jax.report import outputs, tables
-
-MAX_PSNR = 50
-
-
-def hide_settings(target: Isp, scenes: Sequence[data.Scene], seed: int) -> tuple[Params, list[data.Scene]]:
-    """Settings a normal step from the start, and the scenes with those renders as their references.
-
-    They are drawn again if the start already scores 28 dB, or if a quarter of the references is clipped.
-    """
-    frames = [scene.frame() for scene in scenes]
-    space, rng = target.space(frames[0]), np.random.default_rng(seed)
-    starts = [target.render(frame, space.start) for frame in frames]
-    while True:
-        hidden = space.decode(rng.normal(space.start_point, SPREAD))
-        renders = [target.render(frame, hidden) for frame in frames]
-        score = np.mean([metrics.over_frame(metrics.psnr, *pair) for pair in zip(starts, renders, strict=True)])
-        clipped = np.mean([np.mean(np.abs(images.to_unit(render) - 0.5) > 0.4999) for render in renders])
-        if score < 28 and clipped < 0.25:
-            return hidden, [scene.with_reference(render) for scene, render in zip(scenes, renders, strict=True)]
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import argparse
 
 import numpy as np
 
-from benchmarks.look import hide_settings
+from benchmarks.tasks import hide_settings
 from reen_jax import data, isp, tune
 from reen_jax.report import tables
 from reen_jax.train import stages

@@ -16,8 +16,8 @@ from reen_jax.isp.protocol import Isp
 from reen_jax.isp.space import Params, Space
 from reen_jax.raw import Frame
 
-# Raise it with any change to the built-in ISP or the default configuration that changes a pixel, so that
-# no stored render is taken for a new one.
+# Raise it with any change to the built-in ISP or the default configuration that moves a pixel by more than
+# float32 rounding can, so that no stored render is taken for a new one.
 _BEHAVIOUR = 1
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -119,6 +120,8 @@ def _required_keys() -> list[tuple[str, str, Any]]:
 
 
 def _kind(value: Any) -> str:
+    if type(value) in (int, float):  # Every render checks a hundred of these.
+        return "a number" if math.isfinite(value) else "not finite"
     if isinstance(value, bool | np.bool_):
         return "true or false"
     if isinstance(value, numbers.Real):

@@ -20,6 +20,14 @@ _OPTIONAL_MODULES = {
 ALL_ON: Params = {RENDER_3A: True, _ALGORITHM: "pca", **{f"{name}.is_enable": True for name in _OPTIONAL_MODULES}}
 
 
+# The description of the built-in ISP at the paper's default settings, with every optional module's switch free.
+WITH_SWITCHES = {
+    "kind": "builtin",
+    "space": "switches",
+    "parameters": {name: {"default": value} for name, value in ALL_ON.items()},
+}
+
+
 def _table(config: Config) -> dict[str, dict[str, Any]]:
     blc, top = config["black_level_correction"], 2 ** (config["sensor_info"]["bit_depth"] + 1)
     table = {}

@@ -22,14 +22,6 @@ _PICTURED_SCENES = 8
 Render = tuple[Scene, np.ndarray]
 
 
-def _isp(config: ConfigDict) -> Isp:
-    """By default the built-in ISP at the paper's default settings, with every optional module's switch free."""
-    if config.isp:
-        return isp.load(config.isp)
-    all_on = {name: {"default": value} for name, value in paper_space.ALL_ON.items()}
-    return isp.from_mapping({"kind": "builtin", "space": "switches", "parameters": all_on})
-
-
 def _classes(mapping: str, ignored: str) -> Classes:
     pairs = [[part.strip().lower() for part in entry.split("=")] for entry in mapping.split(",") if entry.strip()]
     if not pairs or any(len(pair) != 2 or not all(pair) for pair in pairs):
@@ -50,6 +42,10 @@ class Task:
     @property
     def is_model_labelled(self) -> bool:
         return self.paper_classes is None
+
+    def worth_tuning_on(self, scenes: list[Scene]) -> list[Scene]:
+        """Frames with something to detect are the ones worth a render."""
+        return [scene for scene in scenes if self.classes.appear_in(scene)] or scenes
 
     def _score(self, renders: Sequence[Render], classes: Classes) -> dict[str, float]:
         truths = [self.detector.truth(scene, classes) for scene, _ in renders]
@@ -78,7 +74,7 @@ def _model_labelled(scenes: list[Scene], detector: Detector, target: Isp) -> tup
 
 def load_task(config: ConfigDict) -> Task:
     target, light = (
-        _isp(config),
+        isp.load(config.isp) if config.isp else isp.from_mapping(paper_space.WITH_SWITCHES),
         detection.Light(config.exposure, synthesis.Noise(config.shot, config.read_deviation)),
     )
     if config.exposure <= 0 or min(light.noise) < 0 or config.folds < 1 or config.frames < 1:
@@ -118,10 +114,9 @@ def tune_folds(task: Task, config: ConfigDict, folder: Any) -> list[tune.Result]
     options = {key: config[key] for key in ("budget", "method", "seed", "cluster", "frame_steps")}
     goal, results = objective(task, config), []
     for index, (tuning, held) in enumerate(task.folds):
-        # Frames with something to detect are the ones worth a render.
-        useful = [scene for scene in tuning if task.classes.appear_in(scene)]
+        useful = task.worth_tuning_on(tuning)
         results.append(
-            tune.tune(task.isp, useful or tuning, goal, held_out=held, workdir=folder / f"fold-{index + 1}", **options)
+            tune.tune(task.isp, useful, goal, held_out=held, workdir=folder / f"fold-{index + 1}", **options)
         )
         outputs.write(results[-1], task.isp)
     return results

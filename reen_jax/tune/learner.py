@@ -7,12 +7,13 @@ import jax
 import numpy as np
 import optax
 
-from reen_jax import images, metrics
+from reen_jax import images
+from reen_jax.data.pairs import Example
 from reen_jax.data.views import Capture, View
 from reen_jax.isp import Space
 from reen_jax.models import generators
 from reen_jax.models.generators import Architecture, ProxyNetwork, Weights
-from reen_jax.train import loop
+from reen_jax.train import loop, recipes
 from reen_jax.tune.session import Observation
 
 _BATCH = 8
@@ -21,10 +22,11 @@ _STEPS_PER_LESSON = 250
 
 
 @functools.lru_cache(8)
-def _trainer(network: ProxyNetwork, steps: int) -> loop.Trainer:
-    def loss(weights: Weights, batch: tuple[Capture, jax.Array, jax.Array], _: None) -> tuple[jax.Array, loop.Terms]:
-        capture, points, wanted = batch
-        return metrics.l1(network.bind({"params": weights})(capture, points), wanted), {}
+def _trainer(network: ProxyNetwork, steps: int, with_pairs: bool) -> loop.Trainer:
+    recipe = recipes.Recipe("joint", steps, _LEARNING_RATE, reconstruction_share=float(with_pairs))
+
+    def loss(weights: Weights, batch: Example, _: None) -> tuple[jax.Array, loop.Terms]:
+        return recipes.loss(network, recipe, {"generator": weights}, batch, None)
 
     # Each lesson warms up and decays by itself, since the weights are used after every one.
     lesson = optax.warmup_cosine_decay_schedule(0, _LEARNING_RATE, steps // 10, steps, _LEARNING_RATE / 30)
@@ -33,10 +35,17 @@ def _trainer(network: ProxyNetwork, steps: int) -> loop.Trainer:
 
 
 class Learner:
-    def __init__(self, space: Space, seed: int, steps: int = _STEPS_PER_LESSON) -> None:
-        self.network = ProxyNetwork(Architecture(), space)
+    def __init__(
+        self,
+        space: Space,
+        seed: int,
+        steps: int = _STEPS_PER_LESSON,
+        architecture: Architecture | None = None,
+        with_pairs: bool = False,
+    ) -> None:
+        self.network = ProxyNetwork(architecture or Architecture(), space)
         self._seed, self._steps = seed, steps
-        self._trainer = _trainer(self.network, steps)
+        self._trainer = _trainer(self.network, steps, with_pairs)
         self._state = self._trainer.start(generators.initial_weights(self.network, seed))
         self._predictions: dict[tuple[int, bytes], np.ndarray] = {}
 
@@ -44,13 +53,26 @@ class Learner:
     def weights(self) -> Weights:
         return self._state.weights
 
-    def learn(self, views: Sequence[View], renders: Sequence[Observation]) -> None:
-        def sample(rng: np.random.Generator) -> tuple[Capture, np.ndarray, np.ndarray]:
-            render = renders[int(rng.integers(len(renders)))]
+    def learn(
+        self,
+        views: Sequence[View],
+        renders: Sequence[Observation],
+        first_stages: Sequence[np.ndarray | None] | None = None,
+    ) -> None:
+        """One lesson. `first_stages` are each render's windows with the enhancement stage off."""
+
+        def sample(rng: np.random.Generator) -> Example:
+            render = renders[index := int(rng.integers(len(renders)))]
             assert render.windows is not None
             window = rng.integers(len(render.windows))
             capture = Capture(*(array[window] for array in views[render.scene].capture))
-            return capture, np.asarray(render.point, np.float32), images.to_unit(render.windows[window])
+            first, final = first_stages[index] if first_stages else None, images.to_unit(render.windows[window])
+            return Example(
+                capture,
+                np.asarray(render.point, np.float32),
+                final if first is None else images.to_unit(first[window]),
+                final,
+            )
 
         self._state, _ = self._trainer.run(self._state, sample, int(self._state.step) + self._steps, self._seed)
         self._on_device = jax.device_put(self.weights)

@@ -21,6 +21,7 @@ class Ledger:
         self.renderer, self.budget = renderer, budget
         self.calls: dict[str, Job] = {}
         self._earlier = renderer.store.keys()
+        self.has_failed = False
         self._lost = 0
         self._progress = progress
 
@@ -61,6 +62,7 @@ class Ledger:
             keys = self._admit([jobs[index]._replace(attempt=attempt) for index in pending], reserve)
             for index, key in zip(pending, keys, strict=True):
                 outcomes[index] = self.renderer.store.get(key) if key else outcomes[index]
+                self.has_failed |= isinstance(outcomes[index], Failure)
             pending = [i for i in pending if isinstance(last := outcomes[i], Failure) and not last.timed_out]
         return outcomes
 

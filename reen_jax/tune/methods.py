@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 
 from reen_jax.errors import InputError, unknown
+from reen_jax.models.architecture import Architecture
 from reen_jax.tune import auto, rivals, whole_frames
 from reen_jax.tune.objectives import Objective
 from reen_jax.tune.rivals import Search
@@ -12,7 +13,9 @@ from reen_jax.tune.session import Session
 METHODS: dict[str, Callable[[Session], Search]] = {
     "auto": auto.search,
     "measured": functools.partial(auto.search, learned=False),
-    "proxy": rivals.proxy_once,
+    "proxy": functools.partial(rivals.proxy_once, architecture=Architecture()),
+    "proxy_one_stage": functools.partial(rivals.proxy_once, architecture=Architecture((20, 32, 48), (), pyramid=())),
+    "proxy_two_stage": functools.partial(rivals.proxy_once, architecture=Architecture(), with_pairs=True),
     "gauss_newton": rivals.gauss_newton,
     "cma": functools.partial(rivals.cma_es, one_scene=True),
     "cma_all": functools.partial(rivals.cma_es, one_scene=False),

@@ -8,6 +8,7 @@ import numpy as np
 
 from reen_jax import images
 from reen_jax.isp.space import SPREAD
+from reen_jax.models.architecture import Architecture
 from reen_jax.tune import descent, probes
 from reen_jax.tune.learner import Learner
 from reen_jax.tune.optimize import optimize_memories
@@ -16,6 +17,11 @@ from reen_jax.tune.session import Session
 
 # After each step a method yields the points that it would hand in, the most promising first.
 Search = Iterator[list[np.ndarray]]
+
+# Each rival's best settings on the benchmark's development seeds.
+_CMA_STEP, _CMA_POPULATION = 0.1, 1.0
+_GN_PROBE, _GN_DAMPING, _GN_MEMORY = 0.05, 1.0, 0.5
+_STEPS_PER_RENDER = 6
 
 
 def _losses(session: Session, points: list[np.ndarray], scenes: list[int]) -> np.ndarray:
@@ -79,8 +85,8 @@ def cma_es(session: Session, one_scene: bool) -> Search:
         "randn": lambda *shape: rng.normal(size=shape),
     }
     strategy = None
-    for scenes, count in _generations(session, one_scene, 4 + int(3 * math.log(len(start)))):
-        strategy = strategy or cma.CMAEvolutionStrategy(start, SPREAD * 2 / 3, options | {"popsize": max(count, 3)})
+    for scenes, count in _generations(session, one_scene, round(_CMA_POPULATION * (4 + int(3 * math.log(len(start)))))):
+        strategy = strategy or cma.CMAEvolutionStrategy(start, _CMA_STEP, options | {"popsize": max(count, 3)})
         if session.remaining < strategy.popsize * len(scenes):
             return
         asked = strategy.ask()
@@ -112,18 +118,16 @@ def tpe(session: Session, one_scene: bool) -> Search:
         yield [np.mean([[trial.params[name] for name in space.names] for trial in best], axis=0)]
 
 
-def gauss_newton(session: Session) -> Search:
-    """Damped Gauss-Newton on finite differences of real renders, one scene per step. It minimises squared error."""
-    space, rng = session.space, np.random.default_rng(session.seed)
-    point, size = space.start_point, len(space)
-    memory = np.zeros((size, size))
-    for step in range(session.batches or session.remaining):
-        if session.remaining < size + 1:
-            return
-        scene = step % session.scene_count
-        signs = np.where(point < 0.05, 1, np.where(point > 0.95, -1, rng.choice([-1, 1], size)))
-        moves = [probes.moved(space, space.snap(point), index, 0.05 * sign) for index, sign in enumerate(signs)]
-        here, *around = session.render([(scene, p) for p in (point, *moves)])
+def _differences(
+    session: Session, scenes: list[int], point: np.ndarray, rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each scene that renders, the curvature and the slope of its squared error, over that error."""
+    space, size = session.space, len(session.space)
+    signs = np.where(point < _GN_PROBE, 1, np.where(point > 1 - _GN_PROBE, -1, rng.choice([-1, 1], size)))
+    moves = [probes.moved(space, space.snap(point), index, _GN_PROBE * sign) for index, sign in enumerate(signs)]
+    renders = iter(session.render([(scene, p) for scene in scenes for p in (point, *moves)]))
+    for scene in scenes:
+        here, *around = itertools.islice(renders, size + 1)
         if here.windows is None:
             continue
         base = images.to_unit(here.windows).ravel()
@@ -132,25 +136,44 @@ def gauss_newton(session: Session) -> Search:
         for index, probe in enumerate(around):
             if probe.windows is not None and abs(moved := probe.point[index] - here.point[index]) > 1e-6:
                 jacobian[index] = (images.to_unit(probe.windows).ravel() - base) / moved
-        # Dividing by the error weighs scenes as PSNR does; earlier scenes' curvature damps this one's step.
+        # Dividing by the error weighs scenes as PSNR does.
         error = residual @ residual + 1e-5 * base.size
-        curvature = np.asarray(jacobian @ jacobian.T, np.float64) / error
-        memory = 0.5 * memory + curvature
-        move = np.linalg.solve(0.6 * memory + 0.4 * curvature + np.eye(size), -(jacobian @ residual) / error)
-        point = np.clip(point + np.clip(move, -0.25, 0.25), 0, 1)
-        yield [point]
+        yield np.asarray(jacobian @ jacobian.T, np.float64) / error, jacobian @ residual / error
 
 
-def proxy_once(session: Session) -> Search:
-    """The learned proxy alone: one data set, one training, one descent."""
+def gauss_newton(session: Session) -> Search:
+    """Damped Gauss-Newton on finite differences of real renders. It minimises squared error.
+
+    A step takes one scene; on a rig, as many as its batch can hold.
+    """
+    rng, point, size = np.random.default_rng(session.seed), session.space.start_point, len(session.space)
+    memory, turns = np.zeros((size, size)), itertools.cycle(range(session.scene_count))
+    for step in range(session.batches or session.remaining):
+        if session.remaining < size:
+            return
+        affordable = session.remaining // ((size + 1) * (session.batches - step)) if session.batches else 1
+        scenes = list(itertools.islice(turns, min(max(affordable, 1), session.scene_count)))
+        if terms := list(_differences(session, scenes, point, rng)):
+            curvature, slope = (np.mean(some, axis=0) for some in zip(*terms, strict=True))
+            # Earlier scenes' curvature damps this one's step.
+            memory = _GN_MEMORY * memory + curvature
+            move = np.linalg.solve(0.6 * memory + 0.4 * curvature + _GN_DAMPING * np.eye(size), -slope)
+            point = np.clip(point + np.clip(move, -0.25, 0.25), 0, 1)
+            yield [point]
+
+
+def proxy_once(session: Session, architecture: Architecture, with_pairs: bool = False) -> Search:
+    """The paper's recipe: one data set, one training, one descent. A pair of stages costs two renders."""
     rng, start = np.random.default_rng(session.seed), session.space.start_point
-    points = np.clip(rng.normal(start, SPREAD, (session.remaining, len(start))), 0, 1)
+    with_pairs &= session.has_stages
+    count = (session.remaining - session.scene_count) // 2 if with_pairs else session.remaining
+    points = np.clip(rng.normal(start, SPREAD, (max(count, 0), len(start))), 0, 1)
     drawn = [(index % session.scene_count, point) for index, point in enumerate(points)]
-    session.render([*session.everywhere(start), *drawn])
-    renders = [session.renders(scene) for scene in range(session.scene_count)]
-    learner = Learner(session.space, session.seed, steps=10 * len(session.history))
-    learner.learn(session.views, list(itertools.chain(*renders)))
-    session.keep(Proxy(learner.network, learner.weights, {}), [some[:1] for some in renders])
+    rendered = [o for o in session.render([*session.everywhere(start), *drawn]) if o.windows is not None]
+    first_stages = session.render_first_stage(rendered) if with_pairs else None
+    learner = Learner(session.space, session.seed, _STEPS_PER_RENDER * session.asked, architecture, with_pairs)
+    learner.learn(session.views, rendered, first_stages)
+    session.keep(Proxy(learner.network, learner.weights, {}), [[o] for o in rendered[: session.scene_count]])
     assert session.proxy
     targets = [view.target for view in session.views]
     memories = list(session.proxy.memories.values())

@@ -19,7 +19,7 @@ from reen_jax.tune import methods, objectives, plan
 from reen_jax.tune.ledger import Ledger
 from reen_jax.tune.objectives import Objective, ObjectiveLike
 from reen_jax.tune.proxy import Proxy
-from reen_jax.tune.session import Session
+from reen_jax.tune.session import FRAME_STEPS, Session
 
 RESULT_VERSION = 1
 
@@ -176,7 +176,7 @@ def tune(
     held_out: float | Sequence[Scene] = 1 / 3,
     workdir: files.PathLike | None = None,
     cluster: str | None = None,
-    frame_steps: int = 24,
+    frame_steps: int = FRAME_STEPS,
     progress: bool = True,
 ) -> Result:
     """Tunes `isp` on `scenes`, and writes `result.json` and the proxy. The same call resumes a killed run.

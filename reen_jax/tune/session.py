@@ -24,6 +24,9 @@ from reen_jax.tune.proxy import Memory, Proxy
 Request = tuple[int, np.ndarray]
 
 
+FRAME_STEPS = 24
+
+
 class Observation(NamedTuple):
     """One ISP call. `loss` is that of its view alone; a failed call has no windows and an infinite loss."""
 
@@ -44,7 +47,9 @@ class Session:
         batches: How many times `render` may be called; None for any number.
     """
 
-    def __init__(self, ledger: Ledger, setup: Plan, objective: Objective, seed: int, frame_steps: int) -> None:
+    def __init__(
+        self, ledger: Ledger, setup: Plan, objective: Objective, seed: int, frame_steps: int = FRAME_STEPS
+    ) -> None:
         self.space, self.objective, self.seed, self.frame_steps = setup.space, objective, seed, frame_steps
         self.scenes, self.scene_count, self.pixels = setup.tuning, len(setup.tuning), setup.pixels
         self.views: list[View] = []
@@ -52,10 +57,12 @@ class Session:
         self._ledger, self._isp, self._window = ledger, ledger.renderer.isp, setup.window
         self._scenes = [*setup.tuning, *setup.held_out]
         self._frame_losses: dict[tuple[int, bytes], float] = {}
+        self._first_stages = 0
         self.proxy: Proxy | None = None
         self._start_renders: dict[str, np.ndarray] = {}
         self._seen: dict[tuple[int, bytes], Observation] = {}
         self.batches = self._isp.round_trips and self._isp.round_trips - 1
+        self.has_stages = bool(self._isp.reconstruction) and not self.batches
         self.retries = 0 if self.batches else self._isp.description.retries
         # With no further round trip to fall back on, several candidates are proven side by side.
         self.finalists = max(1, min(3, ledger.budget // (8 * len(self._scenes)))) if self.batches else 1
@@ -63,16 +70,18 @@ class Session:
     @property
     def _reserve(self) -> int:
         """The renders kept back for the final proof, with room for retries if the ISP has been failing."""
-        is_flaky = any(job.attempt for job in self._ledger.calls.values()) or any(
-            o.windows is None for o in self.history
-        )
-        return self.finalists * len(self._scenes) + (len(self._scenes) // 2 + self.retries) * is_flaky
+        return self.finalists * len(self._scenes) + (len(self._scenes) // 2 + self.retries) * self._ledger.has_failed
 
     @property
     def remaining(self) -> int:
         """How many more renders the method may ask for, besides those at the start settings."""
         spent = self._ledger.spent if self.views else len(self._opening())
         return max(0, self._ledger.budget - self._reserve - spent)
+
+    @property
+    def asked(self) -> int:
+        """The ISP calls that the method has asked for, or has used."""
+        return len(self.history) + self._first_stages
 
     def _opening(self) -> list[Job]:
         twins = [clean_twin(scene) for scene in self._scenes if scene.clean]
@@ -178,6 +187,18 @@ class Session:
         outcomes = self._ledger.render(jobs, self._reserve, self.retries * retry)
         return [
             self._observe(scene, job.params, out) for (scene, _), job, out in zip(requests, jobs, outcomes, strict=True)
+        ]
+
+    def render_first_stage(self, renders: Sequence[Observation]) -> list[np.ndarray | None]:
+        """The windows of the same scenes and settings with the enhancement stage off; None where there are none."""
+        off = self._isp.reconstruction
+        outcomes = self._ledger.render(
+            [Job(self.scenes[o.scene], self.space.decode(o.point) | off) for o in renders], self._reserve
+        )
+        self._first_stages += sum(outcome is not None for outcome in outcomes)
+        return [
+            self.views[o.scene].cut(out) if isinstance(out, np.ndarray) else None
+            for o, out in zip(renders, outcomes, strict=True)
         ]
 
     def _observe(self, scene: int, params: Params, outcome: np.ndarray | Failure | None) -> Observation:

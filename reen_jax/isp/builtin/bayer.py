@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reen_jax.isp.builtin.arrays import cut, divide
+from reen_jax.isp.builtin.arrays import LOG2_E, compiled, cut, divide, exp2, total
 from reen_jax.raw.frame import sites
 
 # Malvar, He and Cutler, "High-quality linear interpolation for demosaicing of Bayer-patterned color
@@ -44,7 +44,7 @@ def merge(planes: jax.Array, pattern: str) -> jax.Array:
     return jnp.stack(rows, axis=-2).reshape(*leading, 2 * height, 2 * width)
 
 
-@functools.partial(jax.jit, static_argnames=("pattern", "cells", "mode"))
+@functools.partial(compiled, static_argnames=("pattern", "cells", "mode"))
 def _pad_mosaic(planes: jax.Array, pattern: str, cells: int, mode: str) -> jax.Array:
     """The planes of the mosaic once it is padded by `cells` whole cells."""
     return split(jnp.pad(merge(planes, pattern), 2 * cells, mode), pattern)
@@ -66,45 +66,45 @@ def _mosaic_tap(padded: jax.Array, pattern: str, cells: int, channel: int) -> Ta
 def _malvar(padded: jax.Array, pattern: str, channel: int, kernel: np.ndarray) -> jax.Array:
     tap = _mosaic_tap(padded, pattern, 1, channel)
     terms = [float(weight) / 8 * tap(y - 2, x - 2) for (y, x), weight in np.ndenumerate(kernel) if weight]
-    return functools.reduce(jnp.add, terms)
+    return total(terms)
 
 
-@jax.jit
+@compiled
 def black_level(planes: jax.Array, offsets: jax.Array, sats: jax.Array, linearise: bool, top: float) -> jax.Array:
     above = planes - offsets[:, None, None]
     return cut(jnp.where(linearise, divide(above, (sats - offsets)[:, None, None]) * top, above), top)
 
 
-@jax.jit
+@compiled
 def look_up(codes: jax.Array, table: jax.Array) -> jax.Array:
     return table.at[codes.astype(jnp.int32)].get(mode="clip")
 
 
-@jax.jit
+@compiled
 def amplify(planes: jax.Array, gains: jax.Array, top: float) -> jax.Array:
     return cut(planes * gains[:, None, None], top)
 
 
 def _bilateral(value: Tap, guide: Tap, radius: int, step: int, sigmas: jax.Array, top: float) -> jax.Array:
     """A joint bilateral filter whose taps are `step` pixels apart; `sigmas` are (spatial, range)."""
-    spatial, tonal = -0.5 * (step / sigmas[0]) ** 2, -0.5 / (sigmas[1] * top) ** 2
+    spatial, tonal = -LOG2_E / 2 * (step / sigmas[0]) ** 2, -LOG2_E / 2 / (sigmas[1] * top) ** 2
     # Summing differences from the centre keeps a flat area exactly flat in float32.
-    change, total = jnp.zeros_like(value(0, 0)), jnp.ones_like(value(0, 0))
+    change, weights = jnp.zeros_like(value(0, 0)), jnp.ones_like(value(0, 0))
     for down in range(-radius, radius + 1):
         for right in range(-radius, radius + 1):
             if down or right:
                 exponent = spatial * (down**2 + right**2) + tonal * (guide(down, right) - guide(0, 0)) ** 2
-                weight = jnp.exp(exponent)
-                change, total = change + weight * (value(down, right) - value(0, 0)), total + weight
-    return cut(value(0, 0) + change / total, top)
+                weight = exp2(exponent)
+                change, weights = change + weight * (value(down, right) - value(0, 0)), weights + weight
+    return cut(value(0, 0) + change / weights, top)
 
 
-@functools.partial(jax.jit, static_argnames="pattern")
+@functools.partial(compiled, static_argnames="pattern")
 def _green_guide(padded: jax.Array, pattern: str, top: float) -> jax.Array:
     return jnp.stack([jnp.clip(_malvar(padded, pattern, c, kernel), 0, top) for c, kernel in enumerate(_DEMOSAIC[1])])
 
 
-@functools.partial(jax.jit, static_argnames=("pattern", "radius", "channel"))
+@functools.partial(compiled, static_argnames=("pattern", "radius", "channel"))
 def _denoise_green(
     padded: jax.Array, sigmas: jax.Array, top: float, pattern: str, radius: int, channel: int
 ) -> jax.Array:
@@ -112,12 +112,12 @@ def _denoise_green(
     return _bilateral(tap, tap, radius, 1, sigmas, top)
 
 
-@functools.partial(jax.jit, static_argnames=("channel", "radius"))
+@functools.partial(compiled, static_argnames=("channel", "radius"))
 def _pad_plane(planes: jax.Array, channel: int, radius: int) -> jax.Array:
     return jnp.pad(planes[channel], radius, "reflect")
 
 
-@functools.partial(jax.jit, static_argnames="radius")
+@functools.partial(compiled, static_argnames="radius")
 def _denoise_plane(values: jax.Array, guide: jax.Array, sigmas: jax.Array, top: float, radius: int) -> jax.Array:
     height, width = values.shape[0] - 2 * radius, values.shape[1] - 2 * radius
 
@@ -125,6 +125,9 @@ def _denoise_plane(values: jax.Array, guide: jax.Array, sigmas: jax.Array, top: 
         return lambda y, x: padded[radius + y : radius + y + height, radius + x : radius + x + width]
 
     return _bilateral(tap(values), tap(guide), radius, 2, sigmas, top)
+
+
+_stack = compiled(jnp.stack)
 
 
 def denoise(planes: jax.Array, pattern: str, window: int, sigmas: np.ndarray, top: float) -> jax.Array:
@@ -140,10 +143,10 @@ def denoise(planes: jax.Array, pattern: str, window: int, sigmas: np.ndarray, to
         _denoise_plane(_pad_plane(planes, c, half_radius), _pad_plane(guide, c, half_radius), s, top, half_radius)
         for c, s in ((0, sigmas[0]), (3, sigmas[2]))
     )
-    return jnp.stack([red, *greens, blue])
+    return _stack([red, *greens, blue])
 
 
-@functools.partial(jax.jit, static_argnames="pattern")
+@functools.partial(compiled, static_argnames="pattern")
 def _interpolate(padded: jax.Array, pattern: str, top: float) -> tuple[jax.Array, ...]:
     return tuple(
         jnp.stack([cut(_malvar(padded, pattern, channel, kernel), top) for channel, kernel in enumerate(kernels)])
@@ -156,7 +159,7 @@ def demosaic(planes: jax.Array, pattern: str, top: float) -> tuple[jax.Array, ..
     return _interpolate(_pad_mosaic(planes, pattern, 1, "symmetric"), pattern, top)
 
 
-@jax.jit
+@compiled
 def correct_colour(rgb: tuple[jax.Array, ...], matrix: jax.Array, top: float) -> tuple[jax.Array, ...]:
     red, green, blue = (divide(channel, top) for channel in rgb)
     return tuple(jnp.floor(jnp.clip(r * red + g * green + b * blue, 0, 1) * top) for r, g, b in matrix)

@@ -11,7 +11,7 @@ import numpy as np
 
 from reen_jax.errors import InputError
 from reen_jax.isp import infinite_config
-from reen_jax.isp.builtin import bayer, statistics, yuv
+from reen_jax.isp.builtin import bayer, nonlocal_means, statistics, yuv
 from reen_jax.isp.infinite_config import SITES, Config
 from reen_jax.raw.frame import check_size
 
@@ -72,7 +72,7 @@ def _finish(rgb: tuple[jax.Array, ...], config: Config) -> jax.Array:
     if (sharpen := config["sharpen"])["is_enable"]:
         y = yuv.sharpen(y, float(sharpen["sharpen_sigma"]), float(sharpen["sharpen_strength"]))
     if (nlm := config["2d_noise_reduction"])["is_enable"]:
-        y = yuv.denoise(y, float(nlm["wts"]), int(nlm["window_size"]) // 2, int(nlm["patch_size"]) // 2)
+        y = nonlocal_means.denoise(y, float(nlm["wts"]), int(nlm["window_size"]) // 2, int(nlm["patch_size"]) // 2)
     return yuv.to_rgb(y, u, v, yuv.TO_RGB[standard], 16.0 if standard == 1 else 0.0)
 
 

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reen_jax.isp.builtin.arrays import cut
+from reen_jax.isp.builtin.arrays import compiled, cut
 
 
-@jax.jit
+@compiled
 def _usable_cells(planes: jax.Array, low: float, high: float) -> tuple[jax.Array, jax.Array]:
     """3 x N colours of the 2 x 2 cells, zero where a cell is dropped, and the N flags of those kept."""
     colours = jnp.stack([planes[0], (planes[1] + planes[2]) / 2, planes[3]]).reshape(3, -1)
@@ -45,7 +45,7 @@ def white_balance_gains(
     return red, blue
 
 
-@jax.jit
+@compiled
 def _skewness(rgb: tuple[jax.Array, ...], top: float, centre: float) -> jax.Array:
     red, green, blue = (jnp.floor(channel * (256 / (top + 1))) for channel in rgb)
     # 0.144, not BT.601's 0.114, is what Infinite-ISP uses.

@@ -1,14 +1,12 @@
 """The modules from gamma-corrected RGB to the output. `luma` is H x W codes in 0..255."""
 
 import functools
-import os
-from concurrent import futures
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reen_jax.isp.builtin.arrays import cut, round_half_away, stored
+from reen_jax.isp.builtin.arrays import compiled, cut, round_half_away
 
 # By `conv_standard`: 1 is BT.709 in limited range, 2 is BT.601 in full range.
 TO_YUV = {
@@ -20,10 +18,9 @@ TO_RGB = {
     2: np.array([[64, 0, 90], [64, -22, -46], [64, 113, 0]], np.float32),
 }
 _TAPS_PER_PASS = 8
-_STRIP_PIXELS = 16_000
 
 
-@jax.jit
+@compiled
 def from_rgb(
     rgb: tuple[jax.Array, ...], matrix: jax.Array, luma_offset: float, saturation: float, top: float
 ) -> tuple[jax.Array, ...]:
@@ -33,7 +30,7 @@ def from_rgb(
     return tuple(jnp.minimum(round_half_away(jnp.clip(c, 0, top) * (256 / (top + 1))), 255) for c in shifted)
 
 
-@jax.jit
+@compiled
 def to_rgb(y: jax.Array, u: jax.Array, v: jax.Array, matrix: jax.Array, luma_offset: float) -> jax.Array:
     """H x W x 3 uint8."""
     channels = [cut((a * (y - luma_offset) + b * (u - 128) + c * (v - 128)) / 64, 255) for a, b, c in matrix]
@@ -47,7 +44,7 @@ def _blend_along(size: int, before: int, tiles: int, window: int) -> tuple[np.nd
     return np.clip(block - 1, 0, tiles - 1), np.clip(block, 0, tiles - 1), weight
 
 
-@functools.partial(jax.jit, static_argnames="window")
+@functools.partial(compiled, static_argnames="window")
 def equalise(luma: jax.Array, clip_limit: float, window: int) -> jax.Array:
     """Local dynamic contrast improvement: CLAHE in tiles of `window` pixels."""
     codes = luma.astype(jnp.int32)
@@ -92,7 +89,7 @@ def _blur_axis(image: jax.Array, weights: jax.Array, passes: int, axis: int) -> 
     return image + jax.lax.fori_loop(0, passes, add_taps, jnp.zeros_like(image))
 
 
-@jax.jit
+@compiled
 def _unsharp(luma: jax.Array, weights: jax.Array, passes: int, strength: float) -> jax.Array:
     blurred = _blur_axis(_blur_axis(luma, weights, passes, 0), weights, passes, 1)
     return cut(luma + (luma - blurred) * strength, 255)
@@ -105,53 +102,3 @@ def sharpen(luma: jax.Array, sigma: float, strength: float) -> jax.Array:
     weights = np.exp(-0.5 * (distance / sigma) ** 2) * (distance <= radius)
     weights = (weights / (1 + 2 * weights.sum())).astype(np.float32)
     return _unsharp(luma, weights, -(-radius // _TAPS_PER_PASS), strength)
-
-
-@functools.partial(jax.jit, static_argnames=("radius", "patch_radius"))
-def _shift_across(luma: jax.Array, radius: int, patch_radius: int) -> jax.Array:
-    """Every sideways shift of `luma`. Each is padded after it is made, since it is the difference
-    image that is mirrored at the border."""
-    padded, margins = jnp.pad(luma, radius, "reflect"), [(0, 0), (patch_radius, patch_radius)]
-    return jnp.stack([jnp.pad(padded[:, x : x + luma.shape[1]], margins, "reflect") for x in range(2 * radius + 1)])
-
-
-@functools.partial(jax.jit, static_argnames="patch")
-def _denoise_strips(shifted: jax.Array, strips: jax.Array, strength: float, patch: int) -> jax.Array:
-    """`strips` lists, for each strip, the rows that its patches cover."""
-    side, margin = len(shifted), patch // 2
-    height, width = strips.shape[1] - 2 * margin, shifted.shape[2] - 2 * margin
-
-    def strip(rows: jax.Array) -> jax.Array:
-        centre = shifted[side // 2, rows + side // 2]
-
-        def add_shift(shift: jax.Array, sums: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            other = stored(shifted.at[shift % side, rows + shift // side].get(mode="promise_in_bounds"))
-            squares = (other - centre) ** 2
-            tall = stored(functools.reduce(jnp.add, (squares[y : y + height] for y in range(patch))))
-            # The half keeps whole quotients whole when XLA multiplies by the reciprocal.
-            distance = jnp.floor((sum(tall[:, x : x + width] for x in range(patch)) + 0.5) / patch**2)
-            weight = jnp.floor(1024 * jnp.exp(distance * (-1 / strength**2)))
-            return sums[0] + weight * other[margin : margin + height, margin : margin + width], sums[1] + weight
-
-        weighted, total = jax.lax.fori_loop(0, side**2, add_shift, (jnp.zeros((height, width)),) * 2)
-        return jnp.floor(weighted / total)
-
-    return jax.lax.map(strip, strips).reshape(-1, width)
-
-
-def denoise(luma: jax.Array, strength: float, radius: int, patch_radius: int) -> jax.Array:
-    """Non-local means. On a CPU it runs in strips that fit the cache, with a band of strips per core."""
-    height, width = luma.shape
-    on_cpu = jax.default_backend() == "cpu"
-    bands = min(os.cpu_count() or 1, 8) if on_cpu else 1
-    per_band = -(-height // (bands * max(8, _STRIP_PIXELS // width))) if on_cpu else 1
-    tall = -(-height // (bands * per_band))
-    rows = np.pad(np.pad(np.arange(height), patch_radius, "reflect"), (0, bands * per_band * tall - height), "edge")
-    strips = rows[np.arange(bands * per_band).reshape(bands, -1, 1) * tall + np.arange(tall + 2 * patch_radius)]
-    shifted = _shift_across(luma, radius, patch_radius)
-
-    def band(its_strips: np.ndarray) -> jax.Array:
-        return _denoise_strips(shifted, its_strips, strength, 2 * patch_radius + 1).block_until_ready()
-
-    with futures.ThreadPoolExecutor(bands) as pool:
-        return jnp.concatenate(list(pool.map(band, strips)))[:height]
