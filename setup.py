@@ -10,7 +10,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["reen_jax", "reen_jax.*"]), "reen_jax.configs"],
     package_dir={"reen_jax.configs": "configs"},
-    package_data={"reen_jax": ["py.typed"]},
+    package_data={"reen_jax": ["py.typed", "lowlight/*.safetensors", "report/page/*"]},
     install_requires=[
         "absl-py>=2.1",
         "cma>=4.0",
@@ -22,6 +22,7 @@ setup(
         "importlib_resources",
         "imagesize>=1.4",
         "jax>=0.10",
+        "jinja2>=3.1",
         "ml_collections>=1.1",
         "numpy>=2.0",
         "opencv-python-headless>=4.10",
@@ -32,7 +33,7 @@ setup(
         "pycocotools>=2.0.8",
         "pydantic>=2.9",
         "pyyaml>=6.0",
-        "rawpy>=0.25",
+        "rawpy>=0.28",
         "safetensors>=0.5",
         "scikit-image>=0.25",
         "scipy>=1.15",
@@ -45,6 +46,11 @@ setup(
         "cuda12": ["jax[cuda12]"],
         "tpu": ["jax[tpu]"],
         "dask": ["distributed"],
-        "test": ["distributed", "mypy", "pytest", "pytest-xdist", "ruff", "types-PyYAML"],
+        "notebooks": ["ipywidgets"],
+        "benchmarks": ["matplotlib"],
+        "test": [
+            *("build", "distributed", "ipykernel", "ipywidgets", "matplotlib", "mypy", "nbclient", "playwright"),
+            *("pytest", "pytest-xdist", "ruff", "types-PyYAML"),
+        ],
     },
 )

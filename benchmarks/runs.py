@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from benchmarks.tasks import Task
 from reen_jax import files
 from reen_jax.data.renderer import open_renderer
@@ -18,14 +16,13 @@ from reen_jax.tune.ledger import Ledger
 from reen_jax.tune.session import Session
 
 # These spend a budget in one go, so a longer run says nothing of a shorter one.
-_ONE_SHOT = ("proxy", "proxy_one_stage", "proxy_two_stage")
+ONE_SHOT = ("proxy", "proxy_one_stage", "proxy_two_stage")
 _SCENES_AS_FOR = 300
 
 
 class Point(NamedTuple):
     score: float
     seconds: float
-    params: dict
 
 
 Curve = dict[int, Point]
@@ -45,7 +42,7 @@ def _steps(task: Task, method: str, seed: int, budget: int) -> Iterator[tuple[in
 
 def run(task: Task, method: str, seed: int, budgets: Sequence[int]) -> Curve:
     """Reads every budget off one run where the method allows it."""
-    is_one_shot = task.isp.round_trips or method in _ONE_SHOT
+    is_one_shot = task.isp.round_trips or method in ONE_SHOT
     curve, scores = {}, {}
     for group in [[budget] for budget in budgets] if is_one_shot else [list(budgets)]:
         steps = list(_steps(task, method, seed, max(group)))
@@ -53,7 +50,7 @@ def run(task: Task, method: str, seed: int, budgets: Sequence[int]) -> Curve:
             _, seconds, params = list(itertools.takewhile(lambda step: step[0] <= budget, steps))[-1]  # noqa: B023
             if (key := files.digest(params)) not in scores:
                 scores[key] = task.score(params)
-            curve[budget] = Point(scores[key], float(np.round(seconds, 1)), params)
+            curve[budget] = Point(round(scores[key], 2), round(seconds, 1))
     return curve
 
 
@@ -71,5 +68,5 @@ def cached(path: Path, make: Callable[[], Task], method: str, seed: int, budgets
     curve = load(path)
     if missing := [budget for budget in budgets if budget not in curve]:
         curve |= run(make(), method, seed, missing)
-        files.write_json(path, dict(sorted(curve.items())))
+        files.write_bytes(path, (json.dumps(dict(sorted(curve.items()))) + "\n").encode())
     return curve

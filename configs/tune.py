@@ -13,6 +13,8 @@ def get_config(preset: str = "") -> ConfigDict:
     config.budget = 300  # all ISP calls of the run, scoring included
     config.method = "auto"
     config.objective = ""  # such as ssim, l1=1,ssim=0.2 or loss.py:name; empty for PSNR, or the marked charts
+    config.lowlight = ""  # for scenes with no reference, a network makes one: shipped, or the workdir of lowlight.py
+    config.ratio = 0.0  # how much brighter those references are; 0 picks it
     config.held_out = 1 / 3  # the share of the scenes that only the final score sees
     config.seed = 0
     config.cluster = ""  # the address of a Dask scheduler; empty for local workers

@@ -9,9 +9,14 @@ SRGB_TO_XYZ = np.array(
 )
 
 
+def encode(linear: Any) -> Any:
+    """The inverse of `srgb_to_linear`, and like it without a clip."""
+    is_dark = linear <= 0.0031308
+    return is_dark * (12.92 * linear) + ~is_dark * (1.055 * linear.clip(min=0.003) ** (1 / 2.4) - 0.055)
+
+
 def linear_to_srgb(linear: np.ndarray) -> np.ndarray:
-    linear = np.clip(linear, 0, 1)
-    return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
+    return encode(np.clip(linear, 0, 1))
 
 
 def srgb_to_linear(encoded: Any) -> Any:

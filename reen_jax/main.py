@@ -1,6 +1,7 @@
 """Runs one job: python -m reen_jax.main --config=configs/<job>.py[:preset] [--config.key=value ...]
 
-The jobs are tune, detect, check, render, generate, re_stage, en_stage, joint, and table2 to table5.
+To tune: tune, detect, check, render. For low light: enhance, lowlight, lowlight_tables.
+The ReEn-GAN paper: generate, re_stage, en_stage, joint, and table2 to table5.
 Each one's keys and presets are in its config file. `configs/<job>.py` also works outside a checkout.
 """
 
@@ -28,6 +29,9 @@ _JOBS = {
     "re_stage": "reen_jax.jobs.stages",
     "en_stage": "reen_jax.jobs.stages",
     "joint": "reen_jax.jobs.stages",
+    "lowlight": "reen_jax.jobs.lowlight",
+    "lowlight_tables": "reen_jax.jobs.lowlight",
+    "enhance": "reen_jax.jobs.enhance",
     "table2": "reen_jax.jobs.tables",
     "table3": "reen_jax.jobs.tables",
     "table4": "reen_jax.jobs.table4",

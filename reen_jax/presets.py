@@ -7,7 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from reen_jax.errors import InputError, unknown
-from reen_jax.models.architecture import Architecture
+from reen_jax.models.architecture import Architecture, LowLightArchitecture
 
 
 def base(job: str) -> ConfigDict:
@@ -146,3 +146,43 @@ def detection_base(job: str) -> ConfigDict:
 
 
 DETECTION_PRESETS: dict[str, dict[str, Any]] = {"tiny": {"budget": 40, "sample_size": (128, 192), "frame_steps": 2}}
+
+
+def _schedule(steps: int, learning_rate: float) -> dict[str, Any]:
+    return {
+        "steps": steps,
+        "epochs": 0,
+        "batch_size": 4,
+        "patch": 48,
+        "learning_rate": learning_rate,
+        "decay": "cosine",
+    }
+
+
+def _both_trainings(**values: Any) -> dict[str, Any]:
+    return {f"{stage}.{key}": value for stage in ("base", "modulation") for key, value in values.items()}
+
+
+_LOWLIGHT_PRESETS: dict[str, dict[str, Any]] = {
+    "tiny": _both_trainings(steps=6, batch_size=2, patch=16) | {"model.widths": (8, 8), "isp_budget": 0},
+    # The recipe of the weights that ship with the package.
+    "shipped": {"data.any_camera": True, "data.held_out": 0.05, "base.steps": 40_000, "modulation.steps": 3000}
+    | {"base.patch": 64, "modulation.patch": 64, "base.learning_rate": 2e-3, "interval": 5000, "isp_budget": 0},
+    # The paper gives no rate for the modulation, so it gets the base network's schedule.
+    "paper": _both_trainings(steps=0, batch_size=1, patch=512, learning_rate=1e-4, decay="step")
+    | {"base.epochs": 2000, "modulation.epochs": 1000, "data.libraw_targets": True, "interval": 10_000}
+    | {"model.widths": (32, 64, 128, 256, 512), "model.decoder_kernels": (3, 3), "model.portable": False},
+}
+
+
+def lowlight_job(job: str, preset: str) -> ConfigDict:
+    """The keys of the low-light trainings, with the compact network's values; docs/lowlight.md explains each."""
+    config = ConfigDict({"job": job, "seed": 0, "interval": 2000, "specialist": False, "isp_budget": 300})
+    config.distributed = {"coordinator": "", "processes": 1, "process": 0}
+    config.data = {"series": "", "photos": "", "clean": "", "noise_from": "", "held_out": 0.25}
+    config.data.update({"shot": 2e-4, "read_deviation": 4e-4, "any_camera": False, "libraw_targets": False})
+    config.exposure = {"taken": 0.1, "first": 1.0, "last": 10.0, "test": 5.0, "full": 10.0}
+    config.model = dataclasses.asdict(LowLightArchitecture())
+    config.base = _schedule(6000, 3e-3)
+    config.modulation = _schedule(1500, 1e-3)
+    return apply(config, preset, _LOWLIGHT_PRESETS)

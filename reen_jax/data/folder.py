@@ -35,6 +35,11 @@ def _by_name(folder: Path, suffixes: Container[str]) -> dict[str, Path]:
     return found
 
 
+def _without_notes(sensor: Mapping[str, Any]) -> dict[str, Any]:
+    """Giving a scene its ISO or exposure time changes no pixel, so its stored renders stay valid."""
+    return {key: value for key, value in sensor.items() if key not in ("iso", "exposure_time")}
+
+
 def _per_scene(entries: Mapping[str, T], captures: Mapping[str, Path], source: object) -> dict[str, T]:
     """`entries` keyed like `captures`. A scene may be named with or without its suffix."""
     keys = {files.normal_name(path.name): key for key, path in captures.items()} | {key: key for key in captures}
@@ -55,6 +60,11 @@ def _sensor_settings(path: Path | None, captures: Mapping[str, Path]) -> dict[st
         | (own[key].given if key in own else {})
         for key, capture in captures.items()
     }
+
+
+def sensors_of(folder: Path, captures: Mapping[str, Path]) -> dict[str, dict[str, Any]]:
+    """The keywords of `raw.load` that the `sensor.yaml` in `folder` gives each capture."""
+    return _sensor_settings(_yaml_file(folder, "sensor"), captures)
 
 
 def _read_clean(paths: Sequence[Path], sensor: dict[str, Any], capture: Callable[[], Frame]) -> Frame:
@@ -120,7 +130,9 @@ def load_scenes(folder: files.PathLike) -> list[Scene]:
         return Scene(
             name=captures[key].stem,
             frame=frame,
-            digest=files.digest([files.file_digest(captures[key]), raw.sensor.from_file_name(key), sensors[key]]),
+            digest=files.digest(
+                [files.file_digest(captures[key]), raw.sensor.from_file_name(key), _without_notes(sensors[key])]
+            ),
             reference=functools.partial(images.read, references[key]) if key in references else None,
             clean=functools.partial(_read_clean, goal_files, sensors[key], frame) if has_clean else None,
             goal_digest=files.digest([[files.file_digest(file) for file in goal_files], marked]),

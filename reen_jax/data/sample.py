@@ -28,8 +28,12 @@ _EXPOSURE = 0.5
 _NOISE = synthesis.Noise(shot=5e-4, read_deviation=2e-3)
 
 
+def paths() -> list[Path]:
+    return [Path(str(resources.files("skimage") / "data" / name)) for name in PHOTOS]
+
+
 def photos() -> dict[str, np.ndarray]:
-    return {Path(name).stem: images.read(str(resources.files("skimage") / "data" / name)) for name in PHOTOS}
+    return {path.stem: images.read(path) for path in paths()}
 
 
 def fit(photo: np.ndarray, size: tuple[int, int]) -> np.ndarray:

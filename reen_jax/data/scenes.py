@@ -27,6 +27,7 @@ class Scene:
         group: Scenes of one group show the same content, so a split keeps them together.
         source: What messages call the reference.
         labels: The objects that it shows, for detection.
+        is_model_made: Whether a network made the reference.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Scene:
     group: str | None = None
     source: str | None = None
     labels: tuple[Label, ...] | None = None
+    is_model_made: bool = False
 
     @classmethod
     def from_arrays(
@@ -57,7 +59,7 @@ class Scene:
     def with_reference(self, reference: np.ndarray) -> "Scene":
         image = images.as_rgb(reference, f"the reference of {self.name}")
         goal = files.digest([hashlib.sha256(image.data).hexdigest(), self.marks, self.labels])
-        return dataclasses.replace(self, reference=lambda: image, clean=None, goal_digest=goal)
+        return dataclasses.replace(self, reference=lambda: image, clean=None, goal_digest=goal, is_model_made=False)
 
 
 def split(scenes: Sequence[Scene], held_out: float, seed: int) -> tuple[list[Scene], list[Scene]]:

@@ -41,6 +41,12 @@ def unprocess(photo: np.ndarray, camera: Camera) -> np.ndarray:
     return np.clip(np.stack(planes, axis=-1), 0, 1)
 
 
+def mosaic_planes(image: np.ndarray, pattern: str) -> np.ndarray:
+    """What a colour filter leaves of H x W x 3: H/2 x W/2 x 4."""
+    kept = zip(sites(pattern), (0, 1, 1, 2), strict=True)
+    return np.stack([image[row::2, column::2, channel] for (row, column), channel in kept], axis=-1)
+
+
 def add_noise(planes: np.ndarray, noise: Noise, rng: np.random.Generator) -> np.ndarray:
     deviation = np.sqrt(noise.shot * np.maximum(planes, 0) + noise.read_deviation**2)
     return planes + deviation * rng.standard_normal(planes.shape, np.float32)

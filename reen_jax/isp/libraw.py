@@ -33,11 +33,7 @@ def postprocess(frame: Frame, params: dict[str, Any]) -> np.ndarray:
     """H x W x 3 uint8. The gains multiply the white balance as shot, or else the grey-world one."""
     import rawpy
 
-    if frame.white_balance:
-        red, blue = frame.white_balance
-    else:
-        means = np.maximum(frame.planes().mean(axis=(0, 1), dtype=np.float64), 1e-6)
-        red, blue = means[1] / means[0], means[2] / means[3]
+    red, blue = frame.gains()
     with rawpy.imread(io.BytesIO(camera.encode_dng(frame))) as file:
         return file.postprocess(
             demosaic_algorithm=rawpy.DemosaicAlgorithm[params["demosaic"]],

@@ -23,9 +23,8 @@ def _preview(frame: Frame) -> np.ndarray:
     step = max(1, max(frame.mosaic.shape) // 1600)
     planes = frame.planes()[::step, ::step]
     rgb = np.stack([planes[..., 0], planes[..., 1:3].mean(axis=-1), planes[..., 3]], axis=-1)
-    means = np.maximum(rgb.mean(axis=(0, 1), dtype=np.float64), 1e-6)
-    red, blue = frame.white_balance or means[1] / means[::2]
-    balanced = np.minimum(rgb * (red, 1, blue), 1) @ np.transpose(frame.color_matrix or np.eye(3))
+    red, blue = frame.gains()
+    balanced = np.minimum(rgb * (red, 1, blue), 1) @ frame.matrix().T
     return images.from_unit(colour.linear_to_srgb(balanced / max(np.percentile(balanced, 99), 1e-3)))
 
 

@@ -1,12 +1,18 @@
-"""The shape of a proxy network, as plain data."""
+"""The shapes of the networks, as plain data."""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
+
+
+class _Plain:
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        return cls(**{key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()})
 
 
 @dataclasses.dataclass(frozen=True)
-class Architecture:
+class Architecture(_Plain):
     """The defaults are the compact proxy.
 
     Attributes:
@@ -25,7 +31,18 @@ class Architecture:
     pyramid: tuple[int, ...] = (2,)
     anchored: bool = True
 
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "Architecture":
-        plain: dict[str, Any] = {k: tuple(value) if isinstance(value, list) else value for k, value in fields.items()}
-        return cls(**plain)
+
+@dataclasses.dataclass(frozen=True)
+class LowLightArchitecture(_Plain):
+    """The defaults are the compact network.
+
+    Attributes:
+        modulation: The size of the modulation layers' filters; 0 leaves them out.
+        portable: Whether the file's white balance is applied before the U-Net and its colour matrix after it.
+            Otherwise the network is the paper's, and learns the colours of the one camera that it is trained on.
+    """
+
+    widths: tuple[int, ...] = (24, 32, 48, 64)
+    decoder_kernels: tuple[int, ...] = (1, 3)
+    modulation: int = 3
+    portable: bool = True

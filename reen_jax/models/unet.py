@@ -1,5 +1,6 @@
 """The project's one U-Net."""
 
+import itertools
 from typing import Any, Literal
 
 import flax.linen as nn
@@ -53,6 +54,23 @@ class Film(nn.Module):
         return features * (1 + scale) + shift
 
 
+class Modulation(nn.Module):
+    """`h + strength * (depthwise(h) + bias)`, with filters of `size` x `size`; the identity at first."""
+
+    size: int
+
+    @nn.compact
+    def __call__(self, features: jax.Array, strength: Any) -> jax.Array:
+        _, height, width, channels = features.shape
+        kernel = self.param("kernel", nn.initializers.zeros, (self.size, self.size, channels))
+        change = self.param("bias", nn.initializers.zeros, (channels,))
+        # Shifted products: XLA's CPU convolution is very slow with one group per channel.
+        padded = jnp.pad(features, [(0, 0), *[(self.size // 2, self.size // 2)] * 2, (0, 0)])
+        for row, column in itertools.product(range(self.size), repeat=2):
+            change = change + kernel[row, column] * padded[:, row : row + height, column : column + width]
+        return features + (strength * change).astype(features.dtype)
+
+
 class UNet(nn.Module):
     """Maps N x H x W x C to N x H x W x `outputs`, for any H and W.
 
@@ -62,6 +80,8 @@ class UNet(nn.Module):
         conditioning: How the condition enters: as planes before each encoder convolution (the ReEn-GAN
             paper), or by scaling and shifting the result of every convolution.
         pyramid: The windows of pyramid pooling at the last level; empty for none.
+        modulation: The filter size of a `Modulation` after every convolution; 0 for none.
+        use_bias: Without biases, scaling the input scales the output alike.
         head_scale: The variance of the last layer's first weights, relative to the usual.
     """
 
@@ -71,29 +91,34 @@ class UNet(nn.Module):
     decoder_kernels: tuple[int, ...] = (3, 3)
     conditioning: Literal["planes", "film"] = "planes"
     pyramid: tuple[int, ...] = ()
+    modulation: int = 0
+    use_bias: bool = True
     head_scale: float = 1.0
     dtype: Any = jnp.float32
 
     def _convolve(self, features: jax.Array, width: int, kernel: int, scale: float = 2.0) -> jax.Array:
         init = nn.initializers.variance_scaling(scale, "fan_in", "uniform")
         if kernel == 1:
-            return nn.Dense(width, kernel_init=init, dtype=self.dtype)(features)
-        return nn.Conv(width, (kernel, kernel), kernel_init=init, dtype=self.dtype)(features)
+            return nn.Dense(width, self.use_bias, kernel_init=init, dtype=self.dtype)(features)
+        return nn.Conv(width, (kernel, kernel), use_bias=self.use_bias, kernel_init=init, dtype=self.dtype)(features)
 
     def _upsample(self, features: jax.Array, width: int, level: int) -> jax.Array:
         """A 2 x 2 transposed convolution of stride 2, as the matrix product and shuffle that it is."""
-        bias = self.param(f"up_bias_{level}", nn.initializers.zeros, (width,))
+        bias = self.param(f"up_bias_{level}", nn.initializers.zeros, (width,)) if self.use_bias else jnp.zeros(())
         init = nn.initializers.lecun_uniform()
         spread = nn.Dense(4 * width, use_bias=False, kernel_init=init, dtype=self.dtype, name=f"up_{level}")(features)
         return depth_to_space(spread) + bias.astype(self.dtype)
 
     @nn.compact
-    def __call__(self, features: jax.Array, condition: jax.Array | None = None) -> jax.Array:
+    def __call__(self, features: jax.Array, condition: jax.Array | None = None, strength: Any = 0.0) -> jax.Array:
+        def modulated(features: jax.Array) -> jax.Array:
+            return Modulation(self.modulation)(features, strength) if self.modulation else features
+
         def block(features: jax.Array, width: int, kernels: tuple[int, ...], is_encoder: bool) -> jax.Array:
             for kernel in kernels:
                 if condition is not None and self.conditioning == "planes" and is_encoder:
                     features = with_planes(features, condition)
-                features = self._convolve(features, width, kernel)
+                features = modulated(self._convolve(features, width, kernel))
                 if condition is not None and self.conditioning == "film":
                     features = Film()(features, condition)
                 features = nn.leaky_relu(features, 0.2)
@@ -109,4 +134,6 @@ class UNet(nn.Module):
         for level, skip in reversed(list(enumerate(skips))):
             joined = jnp.concatenate([self._upsample(features, skip.shape[-1], level), skip], axis=-1)
             features = block(joined, skip.shape[-1], self.decoder_kernels, False)
-        return self._convolve(features, self.outputs, 1, self.head_scale)[:, :height, :width].astype(jnp.float32)
+        return modulated(self._convolve(features, self.outputs, 1, self.head_scale))[:, :height, :width].astype(
+            jnp.float32
+        )

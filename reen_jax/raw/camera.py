@@ -56,6 +56,8 @@ def _describe(file: Any, path: Path) -> Frame:
         color_matrix=_color_matrix(file),
         quarter_turns=_QUARTER_TURNS_OF_FLIP.get(file.sizes.flip, 0),
         path=path,
+        iso=float(file.other.iso_speed) or None,
+        exposure_time=float(f"{file.other.shutter_speed:.5g}") or None,
     )
 
 
@@ -71,6 +73,14 @@ def read(path: Path) -> Frame:
             return _describe(file, path)
     except rawpy.LibRawError:
         raise InputError(f"{path}: truncated, or not a RAW format that LibRaw knows; copy it again.") from None
+
+
+def render(frame: Frame, gain: float) -> np.ndarray:
+    """LibRaw's rendering as SID and the low-light paper ask for it: H x W x 3 uint16, as the sensor lies."""
+    import rawpy
+
+    with rawpy.imread(io.BytesIO(encode_dng(frame))) as file:
+        return file.postprocess(use_camera_wb=True, no_auto_bright=True, output_bps=16, user_flip=0, bright=gain)
 
 
 def _rationals(values: Any) -> list[int]:
@@ -98,6 +108,10 @@ def encode_dng(frame: Frame) -> bytes:
         (50728, "2I", 3, _rationals(neutral)),  # AsShotNeutral
         (50778, "H", 1, 21),  # CalibrationIlluminant1: D65
     ]
+    if frame.exposure_time:
+        tags.append((33434, "2I", 1, (round(frame.exposure_time * 1e6), 1_000_000)))  # ExposureTime
+    if frame.iso:
+        tags.append((34855, "I", 1, round(frame.iso)))  # ISOSpeedRatings
     stream = io.BytesIO()
     tifffile.imwrite(stream, frame.mosaic, photometric="cfa", extratags=[(*tag, True) for tag in tags], metadata=None)
     return stream.getvalue()

@@ -16,7 +16,7 @@ ARRAY_SUFFIXES = (".npy", ".png", ".tif", ".tiff", ".pgm")
 DUMP_SUFFIXES = (".raw", ".bin", ".dat", ".bayer", ".mipi", ".raw8", ".raw10", ".raw12", ".raw14", ".raw16")
 SUFFIXES = (*camera.SUFFIXES, *ARRAY_SUFFIXES, *DUMP_SUFFIXES)
 
-_OVERRIDES = ("bit_depth", "black_level", "white_level", "white_balance", "color_matrix")
+_OVERRIDES = ("bit_depth", "black_level", "white_level", "white_balance", "color_matrix", "iso", "exposure_time")
 
 
 def _require(path: Path, sensor: Sensor, *keys: str) -> None:
@@ -104,6 +104,8 @@ def load(path: files.PathLike, **sensor: Any) -> Frame:
         color_matrix=layout.color_matrix,
         path=path,
         sensor=layout,
+        iso=layout.iso,
+        exposure_time=layout.exposure_time,
     )
 
 

@@ -56,6 +56,8 @@ class Frame:
         quarter_turns: Anticlockwise quarter turns that put a render the right way up.
         path: The file that it came from, if any.
         sensor: How that file was read.
+        iso: The ISO speed or the gain, if known.
+        exposure_time: In seconds, if known.
     """
 
     mosaic: np.ndarray
@@ -68,6 +70,8 @@ class Frame:
     quarter_turns: int = 0
     path: Path | None = None
     sensor: Sensor | None = None
+    iso: float | None = None
+    exposure_time: float | None = None
 
     def __post_init__(self) -> None:
         source = self.path or "frame"
@@ -96,6 +100,19 @@ class Frame:
         """H/2 x W/2 x 4 float32 with black at 0 and white at 1. Noise below black is kept."""
         black, white = self.levels
         return (split(self.mosaic, self.pattern) - black) / (white - black)
+
+    def gains(self) -> tuple[float, float]:
+        """The R and B gains as shot, or else those that make the frame grey on average."""
+        if self.white_balance:
+            return self.white_balance
+        red, beside_red, beside_blue, blue = np.maximum(
+            self.planes().mean(axis=(0, 1), dtype=np.float64), 1e-6
+        ).tolist()
+        return beside_red / red, beside_blue / blue
+
+    def matrix(self) -> np.ndarray:
+        """`color_matrix`, or the identity."""
+        return np.array(self.color_matrix or np.eye(3), np.float32)
 
     def with_planes(self, planes: np.ndarray) -> "Frame":
         """The same sensor showing `planes`, scaled as `planes()` gives them, rounded to its codes."""

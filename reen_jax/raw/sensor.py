@@ -31,6 +31,8 @@ class Sensor(Schema):
     frame: NonNegativeInt | None = None
     white_balance: tuple[Positive, Positive] | None = None
     color_matrix: tuple[_Row, _Row, _Row] | None = None
+    iso: Positive | None = None
+    exposure_time: Positive | None = None
 
     @property
     def given(self) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """A frozen, differentiable stand-in for an ISP, and its files."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,10 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import safetensors.numpy
-from flax import traverse_util
 
-from reen_jax import files, images
+from reen_jax import files, images, tensorfile
 from reen_jax.data import views
 from reen_jax.data.scenes import Scene
 from reen_jax.data.views import Array, Capture, Target, View
@@ -120,8 +117,6 @@ class Proxy:
             | {"capture": view.capture._asdict(), "target": view.target._asdict()}
             for digest, (view, points, windows) in self.memories.items()
         }
-        # The writer scrambles arrays that are not contiguous.
-        flat = {name: np.array(array, order="C") for name, array in traverse_util.flatten_dict(arrays, sep="/").items()}
         header = {
             "version": VERSION,
             "architecture": dataclasses.asdict(self.network.architecture),
@@ -130,7 +125,7 @@ class Proxy:
             "geometry": dataclasses.asdict(self.geometry),
         }
         path = Path(folder) / FILE_NAME
-        files.write_bytes(path, safetensors.numpy.save(flat, {"reen_jax": json.dumps(header)}))
+        tensorfile.write(path, header, arrays)
         return path
 
 
@@ -152,14 +147,7 @@ def fused(
 
 def load_proxy(path: files.PathLike) -> Proxy:
     """Loads a proxy from its file, or from the workdir of the run that made it."""
-    path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            header = json.loads((file.metadata() or {})["reen_jax"])
-    except (OSError, KeyError, safetensors.SafetensorError):
-        raise InputError(f"{path}: missing, or not a saved proxy; give the workdir of a finished run.") from None
-    files.require_version(path, header["version"], VERSION)
-    arrays = traverse_util.unflatten_dict(safetensors.numpy.load_file(path), sep="/")
+    header, arrays = tensorfile.read(path, FILE_NAME, VERSION, "a saved proxy")
     memories = {
         digest: Memory(View(m["corners"], Capture(**m["capture"]), Target(**m["target"])), m["points"], m["windows"])
         for digest, m in arrays.get("memories", {}).items()

@@ -20,7 +20,7 @@ Search = Iterator[list[np.ndarray]]
 
 # Each rival's best settings on the benchmark's development seeds.
 _CMA_STEP, _CMA_POPULATION = 0.1, 1.0
-_GN_PROBE, _GN_DAMPING, _GN_MEMORY = 0.05, 1.0, 0.5
+_GN_PROBE, _GN_DAMPING, _GN_MEMORY = 0.05, 0.25, 0.5
 _STEPS_PER_RENDER = 6
 
 

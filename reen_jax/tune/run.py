@@ -140,6 +140,7 @@ def _summarise(setup: plan.Plan, ledger: Ledger, params: Params, comparisons: li
             for c in comparisons
         ],
         "unused_scenes": setup.unused,
+        "model_made_references": [c.scene.name for c in comparisons if c.scene.is_model_made],
         "failures": [
             {
                 "scene": job.scene.name,
