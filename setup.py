@@ -50,7 +50,7 @@ setup(
         "benchmarks": ["matplotlib"],
         "test": [
             *("build", "distributed", "ipykernel", "ipywidgets", "matplotlib", "mypy", "nbclient", "playwright"),
-            *("pytest", "pytest-xdist", "ruff", "types-PyYAML"),
+            *("pytest", "pytest-xdist", "ruff", "setuptools>=70.1", "types-PyYAML"),
         ],
     },
 )

@@ -15,7 +15,12 @@ def get_config(preset: str = "") -> ConfigDict:
     config.objective = ""  # such as ssim, l1=1,ssim=0.2 or loss.py:name; empty for PSNR, or the marked charts
     config.lowlight = ""  # for scenes with no reference, a network makes one: shipped, or the workdir of lowlight.py
     config.ratio = 0.0  # how much brighter those references are; 0 picks it
+    config.nodes = ""  # for a table of settings by ISO: auto, or its ISO values such as 100,400,1600
     config.held_out = 1 / 3  # the share of the scenes that only the final score sees
     config.seed = 0
     config.cluster = ""  # the address of a Dask scheduler; empty for local workers
-    return presets.apply(config, preset, {"tiny": {"budget": 40, "sample_size": (64, 96)}})
+    return presets.apply(
+        config,
+        preset,
+        {"tiny": {"budget": 40, "sample_size": (64, 96)}, "iso": {"nodes": "100,400,1600,6400", "budget": 600}},
+    )

@@ -75,6 +75,8 @@ def with_suffix(folder: Path, suffixes: Container[str]) -> list[Path]:
 
 def child(folder: Path, name: str) -> Path:
     """`folder / name`, in whichever letter case it has on disk."""
+    if (folder / name).exists():
+        return folder / name
     wanted = normal_name(name)
     return next((path for path in entries(folder) if normal_name(path.name) == wanted), folder / name)
 

@@ -7,7 +7,6 @@ Each one's keys and presets are in its config file. `configs/<job>.py` also work
 
 import errno
 import importlib
-import os
 import sys
 from importlib import resources
 from pathlib import Path
@@ -15,6 +14,7 @@ from pathlib import Path
 from absl import app, flags, logging
 from ml_collections import config_flags
 
+from reen_jax import cache_compilations
 from reen_jax.errors import InputError
 
 _CONFIG = config_flags.DEFINE_config_file("config", None, "The job's config file, with an optional :preset.")
@@ -72,9 +72,7 @@ def _main(argv: list[str]) -> None:
     if _CONFIG.value is None or argv[1:]:
         raise app.UsageError(f"unexpected argument {argv[1]!r}" if argv[1:] else "give --config=configs/<job>.py")
     logging.set_verbosity(logging.WARNING)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reen_jax"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    cache_compilations()
     from reen_jax.isp.offline import AwaitingImages
 
     try:

@@ -34,21 +34,23 @@ def _blocks(frame: Frame) -> np.ndarray:
 
 
 def fit(frames: Iterable[Frame], source: object = "the frames") -> Noise:
-    """Fits `variance = shot * x + read_deviation ** 2` to frames of one gain.
+    """Fits `variance = shot * x + read_deviation ** 2` to frames of one gain, leaving out their rounding to codes.
 
     As in Ponomarenko et al. (2007), flat blocks are picked at some frequencies and measured at others, so
     that picking them does not bias the measure.
     """
-    blocks = np.concatenate([_blocks(frame) for frame in frames])
-    if len(blocks) < _LEAST_BLOCKS or np.median(blocks[:, 2]) == 0:
+    measured = [(_blocks(frame), 1 / float(np.subtract(*frame.levels[::-1]).mean())) for frame in frames]
+    blocks, code = np.concatenate([some for some, _ in measured]), max(size for _, size in measured)
+    if len(blocks) < _LEAST_BLOCKS or not blocks[:, 2].any():
         raise InputError(f"{source}: too small, clipped or clean to measure noise in; add frames of the same gain.")
     levels = np.array_split(blocks[np.argsort(blocks[:, 0])], min(_LEVELS, len(blocks) // (_LEAST_BLOCKS // 2)))
-    flat = np.array(
-        [level[np.argsort(level[:, 1])[: round(_FLAT_SHARE * len(level))]].mean(axis=0) for level in levels]
-    )
-    means, variances = np.maximum(flat[:, 0], 0), np.maximum(flat[:, 2], 1e-14)
+    # Blocks that vary by less than a code are all flat: the flattest of them are those that rounding has emptied.
+    limits = [max(np.quantile(level[:, 1], _FLAT_SHARE), code**2) for level in levels]
+    flat = np.array([level[level[:, 1] <= limit].mean(axis=0) for level, limit in zip(levels, limits, strict=True)])
+    rounding = code**2 / 12
+    means, variances = np.maximum(flat[:, 0], 0), np.maximum(flat[:, 2], rounding)
     # Relative errors, or the brightest level alone would decide.
     shot, read = scipy.optimize.nnls(
-        np.stack([means, np.ones(len(means))], axis=1) / variances[:, None], np.ones(len(means))
+        np.stack([means, np.ones(len(means))], axis=1) / variances[:, None], 1 - rounding / variances
     )[0]
     return Noise(float(f"{shot:.4g}"), float(f"{read**0.5:.4g}"))

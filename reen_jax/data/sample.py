@@ -1,7 +1,8 @@
 """The built-in sample: synthetic RAW captures of the photos that ship inside scikit-image."""
 
+import dataclasses
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 
@@ -55,6 +56,16 @@ def scenes(
         reference = fit(photo, size)
         frame = synthesis.capture(reference, synthesis.Camera(), exposure, noise, np.random.default_rng(index))
         made.append(Scene.from_arrays(name, frame, reference))
+    return made
+
+
+def across_iso(size: tuple[int, int] = (256, 384), isos: Sequence[float] = (100, 400, 800, 1600, 6400)) -> list[Scene]:
+    """Each photo, well exposed, with the noise of each ISO."""
+    made = []
+    for index, ((name, photo), iso) in enumerate(itertools.product(photos().items(), isos)):
+        reference, noise = fit(photo, size), synthesis.Noise(2e-6 * iso, 4e-6 * iso)
+        frame = synthesis.capture(reference, synthesis.Camera(), 1, noise, np.random.default_rng(index))
+        made.append(Scene.from_arrays(f"{name}-iso{iso:g}", dataclasses.replace(frame, iso=iso), reference, group=name))
     return made
 
 

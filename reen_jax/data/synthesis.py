@@ -23,7 +23,7 @@ class Camera:
 
     pattern: str = "RGGB"
     bit_depth: int = 12
-    black_level: int = 200
+    black_level: float = 200
     white_balance: tuple[float, float] = (1.9, 1.6)
     color_matrix: tuple[tuple[float, ...], ...] = ((1.6, -0.45, -0.15), (-0.25, 1.5, -0.25), (0.0, -0.55, 1.55))
 

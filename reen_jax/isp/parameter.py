@@ -65,6 +65,11 @@ class Parameter:
         # A log scale that starts at 0 is linear over roughly the first 30th of its range.
         return np.log(number + (self.high / 30 if self.low == 0 else 0)) if self.log else number
 
+    @property
+    def span(self) -> float:
+        """The length of the range on the parameter's own scale."""
+        return float(self._warp(self.high) - self._warp(self.low))
+
     def to_unit(self, value: Value) -> float:
         number = self.choices.index(value) if self.choices else min(max(float(value), self.low), self.high)
         low, high = self._warp(self.low), self._warp(self.high)

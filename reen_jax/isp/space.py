@@ -114,7 +114,7 @@ def _check_links(parameter: Parameter, by_name: Mapping[str, Parameter], start: 
     low, high = _bounds_from_others(parameter, start)
     if not low <= float(parameter.default) <= high:
         raise InputError(f"{parameter.name} starts at {parameter.default}, beyond the parameter that bounds it")
-    below, above = by_name.get(parameter.at_least or ""), by_name.get(parameter.at_most or "")
+    below, above = (by_name.get(name) if name else None for name in (parameter.at_least, parameter.at_most))
     if (below and below.high > parameter.high) or (above and above.low < parameter.low):
         raise InputError(f"{parameter.name} can be left with no value by the parameter that bounds it; widen its range")
 

@@ -13,7 +13,7 @@ from reen_jax.data import Scene, alignment, detection, sample, synthesis
 from reen_jax.errors import InputError
 from reen_jax.isp import Isp, paper_space
 from reen_jax.jobs import inputs
-from reen_jax.report import outputs, pictures
+from reen_jax.report import html, outputs, pictures, words
 from reen_jax.tune import frame_losses
 from reen_jax.tune.detector import Classes, Detector
 
@@ -118,7 +118,7 @@ def tune_folds(task: Task, config: ConfigDict, folder: Any) -> list[tune.Result]
         results.append(
             tune.tune(task.isp, useful, goal, held_out=held, workdir=folder / f"fold-{index + 1}", **options)
         )
-        outputs.write(results[-1], task.isp)
+        outputs.write_settings(results[-1], task.isp)
     return results
 
 
@@ -134,18 +134,13 @@ def identity(task: Task, config: ConfigDict) -> dict[str, Any]:
     return settings | {"scenes": files.digest(scenes), "ISP": task.isp.fingerprint()}
 
 
-def _picture(task: Task, before: Sequence[Render], after: Sequence[Render]) -> np.ndarray:
-    tiles = []
-    for pair in list(zip(before, after, strict=True))[:_PICTURED_SCENES]:
-        for side, (scene, image) in zip(("before", "after"), pair, strict=True):
-            upright = np.rot90(image, scene.frame().quarter_turns)
-            truth, found = task.detector.truth(scene, task.classes), task.detector.detect(image, scene, task.classes)
-            tiles.append(
-                pictures.with_boxes(
-                    upright, f"{side}: {scene.name} (labels green, detections red)", truth, found, task.classes.names
-                )
-            )
-    return pictures.sheet(tiles, 2)
+def _boxes(task: Task, before: Sequence[Render], after: Sequence[Render]) -> list[tuple[str, np.ndarray, np.ndarray]]:
+    def drawn(scene: Scene, image: np.ndarray) -> np.ndarray:
+        truth, found = task.detector.truth(scene, task.classes), task.detector.detect(image, scene, task.classes)
+        return pictures.with_boxes(np.rot90(image, scene.frame().quarter_turns), truth, found, task.classes.names)
+
+    pairs = list(zip(before, after, strict=True))[:_PICTURED_SCENES]
+    return [(start[0].name, drawn(*start), drawn(*tuned)) for start, tuned in pairs]
 
 
 def run(config: ConfigDict, workdir: files.PathLike | None = None) -> dict[str, Any]:
@@ -165,6 +160,18 @@ def run(config: ConfigDict, workdir: files.PathLike | None = None) -> dict[str, 
         ]
         summary["seconds"] = round(time.monotonic() - began, 1)
         files.write_json(folder / "result.json", summary)
-        images.write(folder / "detections.png", _picture(task, renders["start"], renders["tuned"]))
-    print(outputs.describe_detection(summary), f"Files: {folder}; the tuned settings are in its fold-1.", sep="\n")
+        boxes = _boxes(task, renders["start"], renders["tuned"])
+        tiles = [
+            pictures.tile(image, f"{side}: {name} (labels green, detections red)", side=pictures.BOXED_SIDE)
+            for name, *pair in boxes
+            for side, image in zip(("before", "after"), pair, strict=True)
+        ]
+        images.write(folder / "detections.png", pictures.sheet(tiles, 2))
+        page = html.render(results[0], inputs.command(config), html.Detection(summary, boxes))
+        files.write_bytes(folder / "report.html", page)
+    print(
+        words.describe_detection(summary),
+        f"Report: {folder / 'report.html'}; the tuned settings are in fold-1 beside it.",
+        sep="\n",
+    )
     return summary

@@ -21,8 +21,8 @@ def _alpha2(text: str) -> float | str:
 
 
 def run(config: ConfigDict, workdir: files.PathLike | None = None) -> dict[str, Any]:
-    if config.format.lower() not in ("png", "tiff"):
-        raise InputError(f"format is {config.format!r}; give png or tiff.")
+    if config.format.lower() not in ("png", "tiff") or config.bits not in (8, 16):
+        raise InputError(f"format is {config.format!r} and bits is {config.bits}; give png or tiff, and 8 or 16.")
     if config.scenes:
         scenes = data.load_scenes(config.scenes)
     else:

@@ -1,6 +1,7 @@
 """Turns the keys that several jobs share into objects."""
 
 import runpy
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,21 @@ def scenes(config: ConfigDict) -> list[data.Scene]:
     if config.scenes:
         return data.load_scenes(config.scenes)
     print(f"No scenes were given, so this runs on {sample.NAME}.")
-    return sample.scenes(config.sample_size)
+    return (sample.across_iso if config.get("nodes") else sample.scenes)(config.sample_size)
+
+
+def nodes(text: str) -> list[float] | str | None:
+    """From `auto` or `100,400,1600`. Empty text asks for no table."""
+    try:
+        return [float(word) for word in text.replace(",", " ").replace(";", " ").split()] or None
+    except ValueError:
+        return text.strip().lower()
+
+
+def command(config: ConfigDict) -> str:
+    """The command line that gives `config`."""
+    flags = (f"--config.{key}={value}" for key, value in config.items() if key != "job" and value != "")
+    return shlex.join(["python", "-m", "reen_jax.main", f"--config=configs/{config.job}.py", *flags])
 
 
 def _term(name: str) -> Any:

@@ -42,15 +42,10 @@ def _check(config: ConfigDict) -> None:
             "data.series has real pairs, so data.photos, data.clean and data.noise_from do not apply; drop them."
         )
     for section in (config.base, config.modulation):
-        if (
-            max(section.steps, section.epochs) < 1
-            or section.batch_size < 1
-            or section.patch < 2
-            or section.decay not in ("cosine", "step")
-        ):
-            raise InputError(
-                "each training needs steps or epochs, a batch_size and a patch above 0, and a decay of cosine or step."
-            )
+        if min(max(section.steps, section.epochs), section.batch_size, section.patch - 1) < 1:
+            raise InputError("each training needs steps or epochs, a batch_size and a patch above 0.")
+        if section.decay not in ("cosine", "step"):
+            raise InputError("a training's decay must be cosine or step.")
 
 
 def _split(items: list[Any], share: float, source: str) -> tuple[list[Any], list[Any]]:
@@ -85,10 +80,12 @@ def _sensor(section: ConfigDict) -> dict[str, Any]:
         noise.fit((scene.frame() for scene in scenes[:_NOISE_FRAMES]), section.noise_from),
     )
     print(f"Fitted noise: shot {fitted.shot:g}, read deviation {fitted.read_deviation:g}.")
-    # The fitted noise holds that of rounding already, so the synthetic codes are fine ones.
-    black = round(float(first.levels[0].mean() / first.levels[1].mean()) * (2**16 - 1))
     matrix = tuple(map(tuple, first.matrix().tolist()))
-    return {"noise": fitted, "camera": synthesis.Camera("RGGB", 16, black, first.gains(), matrix)}
+    return {
+        "noise": fitted,
+        "camera": synthesis.Camera("RGGB", first.bit_depth, float(first.levels[0].min()), first.gains(), matrix),
+        "any_light": True,
+    }
 
 
 def _source(config: ConfigDict) -> tuple[Callable[..., sources.Source], dict[str, Any]]:

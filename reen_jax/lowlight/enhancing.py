@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator, Sequence
 
 import cv2
-import jax
 import numpy as np
 
 from reen_jax import files, images
@@ -22,8 +21,6 @@ from reen_jax.raw.frame import split
 MAX_CHOSEN_RATIO = 300.0
 _MIDDLE_GREY = 0.12
 _TILE_VALUES = 24_000_000
-
-_apply = jax.jit(lowlight.apply, static_argnums=0)
 
 
 def choose_ratio(frame: Frame) -> float:
@@ -87,7 +84,9 @@ def _in_tiles(model: Model, whole: Exposure, alpha2: float, tile: int | None, dt
     for rows, own_rows in _spans(height, side, margin, multiple):
         for columns, own_columns in _spans(width, side, margin, multiple):
             part = whole._replace(planes=whole.planes[:, rows, columns])
-            output = np.asarray(_apply(LowLightNetwork(shape), model.on_device, part, np.float32(alpha2)))[0]
+            output = np.asarray(
+                lowlight.compiled_apply(LowLightNetwork(shape), model.on_device, part, np.float32(alpha2))
+            )[0]
             own = output[pixels(own_rows, rows.start), pixels(own_columns, columns.start)]
             image[pixels(own_rows), pixels(own_columns)] = images.from_unit(own, dtype)
     return image

@@ -13,6 +13,7 @@ from reen_jax.models.unet import UNet, depth_to_space
 
 # Noise about a bright value is kept up to here, so that clipping does not darken its mean.
 _CEILING = 2.0
+_USUAL_ALPHA1 = 100.0
 
 
 class Exposure(NamedTuple):
@@ -60,7 +61,10 @@ class LowLightNetwork(nn.Module):
         # Linear values and no biases: what the network learns at one brightness holds at every other.
         smooth = _box_blur(jnp.stack([linear[..., 0], (linear[..., 1] + linear[..., 2]) / 2, linear[..., 3]], axis=-1))
         detail = linear - jnp.concatenate([smooth[..., :2], smooth[..., 1:]], axis=-1)
-        camera = jnp.tile(smooth, 4) + unet(jnp.concatenate([3 * detail, smooth], axis=-1), strength=alpha2)
+        # The modulation does have biases. They act as thresholds on noise, so they must grow with the gain as it does.
+        scale = alpha1 / _USUAL_ALPHA1
+        change = scale * unet(jnp.concatenate([3 * detail, smooth], axis=-1) / scale, strength=alpha2)
+        camera = jnp.tile(smooth, 4) + change
         # One matrix for the four pixels of a cell is a single product.
         matrices = jax.vmap(lambda matrix: jnp.kron(np.eye(4, dtype=np.float32), matrix.T))(exposure.matrix)
         return depth_to_space(colour.encode(jnp.einsum("nhwc,ncd->nhwd", camera, matrices, precision="highest")))
@@ -84,3 +88,6 @@ def initial_weights(architecture: LowLightArchitecture, seed: int) -> tuple[dict
 
 def apply(network: LowLightNetwork, layers: dict[str, Any], exposure: Exposure, alpha2: Any) -> jax.Array:
     return network.bind({"params": {"unet": layers}})(exposure, alpha2)
+
+
+compiled_apply = jax.jit(apply, static_argnums=0)

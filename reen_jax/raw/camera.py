@@ -110,8 +110,6 @@ def encode_dng(frame: Frame) -> bytes:
     ]
     if frame.exposure_time:
         tags.append((33434, "2I", 1, (round(frame.exposure_time * 1e6), 1_000_000)))  # ExposureTime
-    if frame.iso:
-        tags.append((34855, "I", 1, round(frame.iso)))  # ISOSpeedRatings
     stream = io.BytesIO()
     tifffile.imwrite(stream, frame.mosaic, photometric="cfa", extratags=[(*tag, True) for tag in tags], metadata=None)
     return stream.getvalue()

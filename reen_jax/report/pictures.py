@@ -10,6 +10,7 @@ from reen_jax import images
 from reen_jax.average_precision import CONFIDENT, Objects
 
 _TILE = 384
+BOXED_SIDE = 768
 _CAPTION = 22
 
 
@@ -27,16 +28,16 @@ def _write(canvas: np.ndarray, text: str, place: tuple[int, int], colour: tuple[
     cv2.putText(canvas, plain, place, cv2.FONT_HERSHEY_SIMPLEX, 0.45, colour, 1, cv2.LINE_AA)
 
 
-def with_boxes(image: np.ndarray, caption: str, truth: Objects, found: Objects, names: Sequence[str]) -> np.ndarray:
-    """A tile with the true objects in green and the confident detections in red."""
-    canvas = images.shrink(np.ascontiguousarray(image), 2 * _TILE)
+def with_boxes(image: np.ndarray, truth: Objects, found: Objects, names: Sequence[str]) -> np.ndarray:
+    """A preview with the true objects in green and the confident detections in red."""
+    canvas = images.shrink(np.ascontiguousarray(image), BOXED_SIDE)
     for objects, colour in ((truth, (0, 255, 0)), (found, (255, 60, 60))):
         for kind, box, score, _ in zip(*objects, strict=True):
             left, top, right, bottom = np.rint(box * np.tile(canvas.shape[1::-1], 2)).astype(int).tolist()
             if kind >= 0 and score >= CONFIDENT:
                 cv2.rectangle(canvas, (left, top), (right, bottom), colour)
                 _write(canvas, names[kind] * (objects is found), (left, max(top - 3, 10)), colour)
-    return tile(canvas, caption, side=max(_TILE, *canvas.shape[:2]))
+    return canvas
 
 
 def sheet(tiles: Sequence[np.ndarray], columns: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from reen_jax.tune.proxy import Proxy
 from reen_jax.tune.session import Observation, Session
 
 _TRUST_MEMORY = 0.7
+_ENOUGH_RENDERS = 12
 
 
 class _Measured(NamedTuple):
@@ -79,10 +80,11 @@ class Fusion:
         moves = (self._features_of(renders) - self.features(centre)) * kriging.sensitivity(self._variogram, 0.1)
         return [renders[index] for index in np.argsort((moves**2).sum(axis=1), kind="stable")[: self._capacity + 1]]
 
-    def refit(self, centre: np.ndarray) -> None:
-        """Takes in the session's new renders, and fits the measured model about `centre`."""
+    def refit(self, centres: np.ndarray) -> None:
+        """Takes in the session's new renders, and fits the measured model about one point, or one for each scene."""
         size, steps = self._capacity, 12 if self._scenes else 40
-        nearest = [self._nearest(scene, centre) for scene in range(self._session.scene_count)]
+        centres = np.broadcast_to(centres, (self._session.scene_count, len(self._session.space)))
+        nearest = [self._nearest(scene, centre) for scene, centre in enumerate(centres)]
         features = [self._features_of(renders) for renders in nearest]
         self._scenes = []
         values, grams = [], np.zeros((len(nearest), size, size), np.float32)
@@ -102,9 +104,9 @@ class Fusion:
             amplitude = (np.trace(interpolant.whitening @ gram @ interpolant.whitening) + 2) / (len(renders) + 1)
             self._scenes.append(_Measured(renders, pixels[0], pixels[1:], interpolant, float(amplitude)))
 
-    def learn(self) -> None:
+    def learn(self, history: Sequence[Observation]) -> None:
         if self._learner:
-            self._learner.learn(self._session.views, [o for o in self._session.history if o.windows is not None])
+            self._learner.learn(self._session.views, [o for o in history if o.windows is not None])
             self._has_learnt = True
 
     def _weights(self, scene: int, features: np.ndarray) -> np.ndarray:
@@ -119,9 +121,15 @@ class Fusion:
         at_points = np.array([self._learner.predict(views[scene], point) for point in points])
         return at_points - at_renders[0] - weights @ (at_renders[1:] - at_renders[0])
 
+    def _has_gaps(self, scene: int) -> bool:
+        """Beside a scene's own probes the network's slopes are only noise. A rig's scenes never have such probes."""
+        return bool(self._session.batches) or len(self._scenes[scene].renders) <= min(
+            len(self._session.space) / 2, _ENOUGH_RENDERS
+        )
+
     def judge_network(self, fresh: Sequence[Observation]) -> None:
         """Updates `trust` from renders made since the last `refit`."""
-        rendered = [render for render in fresh if render.windows is not None]
+        rendered = [render for render in fresh if render.windows is not None and self._has_gaps(render.scene)]
         if not self._has_learnt or not rendered:
             return
         self._agreement *= _TRUST_MEMORY
@@ -154,27 +162,35 @@ class Fusion:
         counted = importance[1:] * change / (change + tolerance) + 1e-12
         return float(counted @ (unknown / (change + 2e-5)) / counted.sum())
 
+    def _changes(self, scene: int, points: np.ndarray, mixing: np.ndarray) -> np.ndarray:
+        """The model's changes from the anchor at A points, mixed by a K x A matrix: K x M."""
+        weights = self._weights(scene, self.features(points))
+        changes = mixing @ weights @ self._scenes[scene].changes
+        if self.trust > 0.05 and self._has_gaps(scene):
+            changes += np.float32(self.trust) * mixing @ self._learned_part(scene, points, weights)
+        return changes
+
+    def predict(self, scene: int, points: np.ndarray) -> np.ndarray:
+        """The view's A x M values at A points."""
+        return self._scenes[scene].anchor + self._changes(scene, points, np.eye(len(points), dtype=np.float32))
+
     def tangent(self, scene: int, stencil: np.ndarray) -> Tangent:
         """The secant through the model at the points of `stencil`, about its first.
 
         An interpolation has a kink at each render, where a descent would stop; its secant has none.
         """
-        measured, features = self._scenes[scene], self.features(stencil)
-        weights = self._weights(scene, features)
-        changes = weights @ measured.changes
-        if self.trust > 0.05:
-            changes += np.float32(self.trust) * self._learned_part(scene, stencil, weights)
+        features = self.features(stencil)
         # Takes values at the stencil's points to their slopes along the features.
         slopes = np.linalg.pinv(features[1:] - features[0], 1e-4)
         slopes = np.concatenate([-slopes.sum(axis=1, keepdims=True), slopes], axis=1)
-        return Tangent(
-            measured.anchor + changes[0], slopes @ changes, slopes @ self.covariance(scene, stencil) @ slopes.T
-        )
+        changes = self._changes(scene, stencil, np.vstack([np.eye(1, len(stencil), dtype=np.float32), slopes]))
+        doubt = slopes @ self.covariance(scene, stencil) @ slopes.T
+        return Tangent(self._scenes[scene].anchor + changes[0], changes[1:], doubt)
 
     def keep(self, best: np.ndarray, least_trust: float = 0.5) -> None:
         """Leaves the model, fitted about `best`, as the session's proxy."""
         if self._learner:
-            self.learn()
+            self.learn(self._session.history)
             trust = max(self.trust, least_trust)
             proxy = Proxy(self._learner.network, self._learner.weights, {}, self._variogram, trust)
             self._session.keep(proxy, [self._nearest(scene, best) for scene in range(self._session.scene_count)])

@@ -47,7 +47,7 @@ def corners(history: Sequence[Observation]) -> list[Corner]:
 
 
 def is_safe(found: Sequence[Corner], points: np.ndarray) -> np.ndarray:
-    return np.all([np.ones(len(points), bool), *(corner.depth(points) < 0 for corner in found)], axis=0)
+    return np.all([np.ones(points.shape[:-1], bool), *(corner.depth(points) < 0 for corner in found)], axis=0)
 
 
 def steer(found: Sequence[Corner], point: np.ndarray, safe: np.ndarray) -> np.ndarray:

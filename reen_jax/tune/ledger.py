@@ -22,25 +22,34 @@ class Ledger:
         self.calls: dict[str, Job] = {}
         self._earlier = renderer.store.keys()
         self.has_failed = False
-        self._lost = 0
+        self.lost: set[str] = set()
         self._progress = progress
 
     @property
     def spent(self) -> int:
-        return len(self.calls) + self._lost
+        return len(self.calls) + len(self.lost)
+
+    def end_replay(self) -> list[dict[str, Any]]:
+        """Counts every earlier call that has not been replayed, and returns the records of those that succeeded."""
+        self.lost = self._earlier.difference(self.calls)
+        records = (self.renderer.store.record(key) for key in sorted(self.lost))
+        return [record for record in records if "error" not in record]
 
     def _admit(self, jobs: Sequence[Job], reserve: int) -> list[str | None]:
         keys = [self.renderer.key(job) for job in jobs]
         fresh = {key: job for key, job in zip(keys, jobs, strict=True) if key not in self.calls}
 
         def affordable() -> dict[str, Job]:
-            return dict(itertools.islice(fresh.items(), max(0, self.budget - reserve - self.spent)))
+            unpaid = ((key, job) for key, job in fresh.items() if key not in self.lost)
+            paid = {key: job for key, job in fresh.items() if key in self.lost}
+            return paid | dict(itertools.islice(unpaid, max(0, self.budget - reserve - self.spent)))
 
         if affordable().keys() - self._earlier:
             # The replay is over. Should it have strayed, the earlier calls that it left out were made all the same.
-            self._lost = len(self._earlier.difference(self.calls, keys))
+            self.lost = self._earlier.difference(self.calls)
         admitted = affordable()
         self.calls |= admitted
+        self.lost -= admitted.keys()
         for _ in admitted.keys() & self._earlier:
             self._progress()
         self.renderer.render(admitted, self._progress)

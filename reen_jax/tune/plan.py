@@ -1,6 +1,6 @@
 """Everything that can be checked and decided before the first render."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from reen_jax.data import alignment, marks, views
@@ -9,7 +9,7 @@ from reen_jax.data.scenes import Scene
 from reen_jax.errors import InputError
 from reen_jax.isp import Isp, Space
 from reen_jax.raw import Frame
-from reen_jax.tune import objectives
+from reen_jax.tune import iso, objectives
 from reen_jax.tune.objectives import Objective
 
 # Beyond this, another scene costs more renders than it gives back.
@@ -25,6 +25,7 @@ class Plan(NamedTuple):
         first: The scene that the space is fitted to.
         pixels: Of the largest frame.
         window: The size of each window of a view.
+        nodes, isos: For a table, its ISO values and each scene's; otherwise empty.
     """
 
     space: Space
@@ -34,6 +35,17 @@ class Plan(NamedTuple):
     first: Scene
     pixels: int
     window: tuple[int, int]
+    nodes: tuple[float, ...]
+    isos: Mapping[Scene, float]
+
+    @property
+    def table_proof(self) -> int:
+        """The renders that the proof of a table adds to that of a single setting."""
+        return _table_proof(len(self.tuning) + len(self.held_out), len(self.nodes))
+
+
+def _table_proof(scenes: int, nodes: int) -> int:
+    return nodes and scenes + 6 * (nodes - 1)
 
 
 def check_scene(isp: Isp, scene: Scene) -> Frame:
@@ -59,7 +71,13 @@ def space_for(isp: Isp, frame: Frame, scenes: Sequence[Scene], objective: Object
 
 
 def make(
-    isp: Isp, scenes: Sequence[Scene], objective: Objective, budget: int, held_out: float | Sequence[Scene], seed: int
+    isp: Isp,
+    scenes: Sequence[Scene],
+    objective: Objective,
+    budget: int,
+    held_out: float | Sequence[Scene],
+    seed: int,
+    nodes: Sequence[float] | str | None = None,
 ) -> Plan:
     """
     Args:
@@ -68,20 +86,27 @@ def make(
     if not scenes:
         raise InputError("there are no scenes to tune on; give at least one.")
     usable = objectives.usable_scenes(objective, list(scenes))
+    isos = {} if nodes is None else iso.of_scenes([*usable, *(held_out if isinstance(held_out, Sequence) else ())])
+
+    def some(among: list[Scene], count: int) -> list[Scene]:
+        count = min(_MAX_SCENES, count)
+        return iso.interleaved(isos, among)[:count] if isos else scene_sets.spread_over_groups(among, count)
+
     if isinstance(held_out, Sequence):
         held = objectives.usable_scenes(objective, list(held_out)) if held_out else []
         tuning = [scene for scene in usable if scene.digest not in {other.digest for other in held}]
     elif 0 <= held_out < 1:
-        tuning, held = scene_sets.split(usable, held_out, seed)
-        held = scene_sets.spread_over_groups(held, min(_MAX_SCENES, max(1, budget // _RENDERS_PER_HELD_OUT_SCENE)))
+        tuning, held = iso.split(isos, held_out, seed) if isos else scene_sets.split(usable, held_out, seed)
+        held = some(held, max(1, budget // _RENDERS_PER_HELD_OUT_SCENE))
     else:
         raise InputError(f"held_out is {held_out}; give a share from 0 up to, but not including, 1.")
     tuning = list({scene.digest: scene for scene in tuning}.values())
-    tuning = scene_sets.spread_over_groups(tuning, min(_MAX_SCENES, max(2, budget // _RENDERS_PER_TUNING_SCENE)))
+    tuning = some(tuning, max(2, budget // _RENDERS_PER_TUNING_SCENE))
     if not tuning:
         raise InputError("every scene is held out; leave at least one to tune on.")
     used = [*tuning, *held]
-    least = sum(2 + bool(scene.clean) for scene in used) + len(tuning)
+    chosen = () if nodes is None else iso.choose_nodes(nodes, [isos[scene] for scene in tuning])
+    least = sum(2 + bool(scene.clean) for scene in used) + len(tuning) + _table_proof(len(used), len(chosen))
     if budget < least:
         raise InputError(f"budget {budget} does not even cover scoring {len(used)} scenes; give {least} or more.")
 
@@ -96,4 +121,14 @@ def make(
         pixels, smallest = (max(pixels, frame.mosaic.size), min(smallest, *isp.geometry.size(frame.mosaic.shape)))
     unused = [scene.name for scene in scenes if scene not in used]
     side = smallest // 2 * 2
-    return Plan(space_for(isp, first_frame, used, objective), tuning, held, unused, first, pixels, (side, side))
+    return Plan(
+        space_for(isp, first_frame, used, objective),
+        tuning,
+        held,
+        unused,
+        first,
+        pixels,
+        (side, side),
+        chosen,
+        {scene: isos[scene] for scene in used if isos},
+    )

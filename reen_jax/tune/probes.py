@@ -1,10 +1,14 @@
 """Which renders to ask for: single moves about a point, chosen by what they would teach."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from reen_jax.isp import Space
+
+# A balanced move replaces a single one if it leaves less than this share of its squared effect.
+_MOSTLY_UNDONE = 0.5
 
 
 def moved(space: Space, point: np.ndarray, index: int, step: float) -> np.ndarray:
@@ -23,26 +27,67 @@ def _other_choices(space: Space, point: np.ndarray, index: int) -> list[np.ndarr
     return [np.where(np.arange(len(point)) == index, level, point) for level in others]
 
 
-def stencil(space: Space, point: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """`point`, then each number moved up and down by its step and each choice at its other values."""
+class Moves(NamedTuple):
+    """For each of D parameters, how far it is probed, and the D moves of the others per unit of its own."""
+
+    steps: np.ndarray
+    offsets: np.ndarray
+
+    def of(self, space: Space, point: np.ndarray, index: int, sign: float) -> np.ndarray:
+        single = moved(space, point, index, sign * self.steps[index])
+        return np.clip(single + (single[index] - point[index]) * self.offsets[index], 0, 1)
+
+
+def alone(steps: np.ndarray) -> Moves:
+    return Moves(steps, np.zeros((len(steps), len(steps))))
+
+
+def balanced(space: Space, curvature: np.ndarray, plain: np.ndarray, change: float, longest: float) -> Moves:
+    """Moves in which the stronger parameters undo what they can of the probed one's effect.
+
+    Where two parameters nearly cancel, the way to the optimum lies between them, and single moves measure it
+    only as the small difference of two large errors. These moves measure it directly.
+
+    Args:
+        curvature: D x D, the mean products of the image's slopes.
+        plain: The steps of single moves.
+        change: The change of a pixel that a move aims for.
+    """
+    steps, offsets = alone(plain.copy())
+    is_smooth = np.array([parameter.levels is None for parameter in space.parameters])
+    order = np.lexsort((-np.diag(curvature), ~is_smooth))
+    damped = curvature + (change / longest) ** 2 * np.eye(len(space))
+    for rank, index in enumerate(order):
+        helpers = order[: min(rank, is_smooth.sum())]
+        shares = -np.linalg.solve(damped[np.ix_(helpers, helpers)], curvature[helpers, index])
+        left = (curvature[index, index] + shares @ curvature[helpers, index]) / (curvature[index, index] + 1e-12)
+        if left < _MOSTLY_UNDONE:
+            offsets[index, helpers] = shares
+            steps[index] = min(plain[index] / max(left, 1e-3) ** 0.5, longest / max(1, np.abs(shares).max(initial=0)))
+    return Moves(steps, offsets)
+
+
+def stencil(space: Space, point: np.ndarray, moves: Moves) -> np.ndarray:
+    """`point`, then each number moved up and down and each choice at its other values."""
     points = [point]
-    for index, (parameter, step) in enumerate(zip(space.parameters, steps, strict=True)):
-        if parameter.choices:
-            points += _other_choices(space, point, index)
-        else:
-            points += [moved(space, point, index, step), moved(space, point, index, -step)]
+    for index, parameter in enumerate(space.parameters):
+        points += (
+            _other_choices(space, point, index)
+            if parameter.choices
+            else [moves.of(space, point, index, sign) for sign in (1, -1)]
+        )
     return np.array(points)
 
 
-def one_sided(space: Space, point: np.ndarray, steps: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """As `stencil`, with each number moved one way only, at random where there is room for both."""
+def one_sided(space: Space, point: np.ndarray, moves: Moves, signs: np.ndarray) -> np.ndarray:
+    """As `stencil`, with each number moved one way only: that of `signs`, where there is room."""
     points = [point]
-    for index, (parameter, step) in enumerate(zip(space.parameters, steps, strict=True)):
+    for index, parameter in enumerate(space.parameters):
         if parameter.choices:
             points += _other_choices(space, point, index)
             continue
-        first, second = (moved(space, point, index, sign * step) for sign in rng.permutation([-1, 1]))
-        points.append(first if abs(first[index] - point[index]) > step / 2 else second)
+        first, second = (moves.of(space, point, index, sign) for sign in (signs[index], -signs[index]))
+        points.append(first if abs(first[index] - point[index]) > moves.steps[index] / 2 else second)
     return np.array(points)
 
 

@@ -1,6 +1,7 @@
 """A frozen, differentiable stand-in for an ISP, and its files."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,6 +64,11 @@ class Proxy:
     def space(self) -> Space:
         return self.network.space
 
+    @functools.cached_property
+    def _corrections(self) -> dict[str, Correction | None]:
+        """By scene, so that a slider over `predict` does not redo them."""
+        return {}
+
     def knows(self, scene: Scene) -> bool:
         return scene.digest in self.memories
 
@@ -105,9 +111,10 @@ class Proxy:
         """The windows of the scene's view, N x H x W x 3 in 0..1, as the ISP would render them."""
         memory = self.memory(scene)
         model = self.weights, self.variogram, self.trust
-        correction = self.correction(memory, max(1, len(memory.points) - 1))
+        if scene.digest not in self._corrections:
+            self._corrections[scene.digest] = self.correction(memory, max(1, len(memory.points) - 1))
         point = np.asarray(self.space.encode(params or {}), np.float32)
-        return np.clip(fused(self.network, model, memory.view.capture, correction, point), 0, 1)
+        return np.clip(fused(self.network, model, memory.view.capture, self._corrections[scene.digest], point), 0, 1)
 
     def save(self, folder: files.PathLike) -> Path:
         arrays = {"weights": self.weights, "variogram": self.variogram._asdict() if self.variogram else {}}

@@ -1,48 +1,39 @@
 """A whole tuning run: search within the budget, then proof on the real ISP."""
 
 import dataclasses
-import math
+import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tqdm
 
-from reen_jax import files, metrics, workdirs
-from reen_jax.data.renderer import Job, open_renderer
+from reen_jax import files, workdirs
+from reen_jax.data.renderer import open_renderer
 from reen_jax.data.scenes import Scene
 from reen_jax.errors import InputError
 from reen_jax.isp import Isp, Params
-from reen_jax.tune import methods, objectives, plan
+from reen_jax.tune import auto, iso, methods, objectives, plan, summary
 from reen_jax.tune.ledger import Ledger
 from reen_jax.tune.objectives import Objective, ObjectiveLike
-from reen_jax.tune.proxy import Proxy
+from reen_jax.tune.proof import Comparison, Proof
+from reen_jax.tune.proxy import FILE_NAME, Proxy, load_proxy
+from reen_jax.tune.rivals import Search
 from reen_jax.tune.session import FRAME_STEPS, Session
 
 RESULT_VERSION = 1
 
-Scores = dict[str, float]
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Comparison:
-    """One scored scene. The renders are mapped from the store; `tuned` is None if the ISP failed on it."""
-
-    scene: Scene
-    is_held_out: bool
-    start: np.ndarray
-    tuned: np.ndarray | None
-    start_scores: Scores
-    tuned_scores: Scores
+# Of a table's budget, the best single setting gets this share.
+_SINGLE_SHARE = 0.4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Result:
     """
     Attributes:
-        params: The tuned settings; the start's if nothing beat them.
+        params: The tuned settings; the start's if nothing beat them. With a table, the best single ones.
+        table: The settings by ISO, if `nodes` were asked for.
         summary: The content of `result.json`.
     """
 
@@ -53,104 +44,7 @@ class Result:
     comparisons: list[Comparison]
     plan: plan.Plan
     session: Session
-
-
-def _scores(session: Session, scene: Scene, renders: Sequence[np.ndarray | None], with_ssim: bool) -> list[Scores]:
-    """Whole-frame scores of each render of `scene`. A failed one has only an infinite loss."""
-    reference, view = session.reference(scene), session.view(scene)
-    scored = []
-    for image in renders:
-        if image is None:
-            scored.append({"loss": math.inf})
-            continue
-        scores = session.objective.of_render(image, reference, view, scene)
-        scores.pop("ssim", None)
-        if reference is not None:
-            for metric in (metrics.psnr, metrics.ssim)[: 1 + with_ssim]:
-                scores[metric.__name__] = metrics.over_frame(metric, image, reference)
-        scored.append(scores)
-    return scored
-
-
-def _render_all(session: Session, ledger: Ledger, scenes: list[Scene], settings: list[Params]) -> list[list[Any]]:
-    """By scene, the render at each of `settings`, or None."""
-    outcomes = ledger.render([Job(scene, params) for params in settings for scene in scenes], retries=session.retries)
-    images = [outcome if isinstance(outcome, np.ndarray) else None for outcome in outcomes]
-    return [images[index :: len(scenes)] for index in range(len(scenes))]
-
-
-def _choose(session: Session, ledger: Ledger, setup: plan.Plan, points: list[np.ndarray]) -> Params:
-    """The best of the start and the method's finalists on whole renders of the tuning scenes."""
-    settings = [setup.space.start]
-    spare = ledger.budget - ledger.spent - (0 if session.batches else len(setup.held_out))
-    for params in map(setup.space.decode, points):
-        needed = [*setup.tuning, *(setup.held_out if session.batches else [])]
-        cost = sum(ledger.renderer.key(Job(scene, params)) not in ledger.calls for scene in needed)
-        if params not in settings and cost <= spare and len(settings) <= 3:
-            settings.append(params)
-            spare -= cost
-    # A rig's last round trip renders the held-out scenes too; the choice does not look at them.
-    renders = _render_all(session, ledger, setup.tuning + (setup.held_out if session.batches else []), settings)
-    losses = [
-        [scores["loss"] for scores in _scores(session, scene, its_renders, with_ssim=False)]
-        for scene, its_renders in zip(setup.tuning, renders, strict=False)
-    ]
-    return settings[int(np.argmin(np.mean(losses, axis=0)))]
-
-
-def _means(comparisons: Sequence[Comparison]) -> dict[str, Scores]:
-    """Mean scores over the scenes that rendered at both settings, each score over those that have it."""
-    both = [c for c in comparisons if c.tuned is not None]
-    sides = {"start": [c.start_scores for c in both], "tuned": [c.tuned_scores for c in both]}
-    return {
-        side: {name: float(np.mean([row[name] for row in rows if name in row])) for name in sorted(set().union(*rows))}
-        for side, rows in sides.items()
-    }
-
-
-def _without_effect(session: Session) -> list[str]:
-    """The parameters that were moved alone, and never changed a pixel of a view."""
-    tried, moved_pixels = np.zeros((2, len(session.space)), bool)
-    for scene in range(session.scene_count):
-        renders = session.renders(scene)
-        points = np.array([render.point for render in renders])
-        for index, render in enumerate(renders):
-            differs = points[:index] != render.point
-            for other in np.flatnonzero(differs.sum(axis=1) == 1):
-                tried |= differs[other]
-                moved_pixels |= differs[other] & (not np.array_equal(renders[other].windows, render.windows))  # type: ignore[arg-type]
-    return [name for name, is_idle in zip(session.space.names, tried & ~moved_pixels, strict=True) if is_idle]
-
-
-def _summarise(setup: plan.Plan, ledger: Ledger, params: Params, comparisons: list[Comparison]) -> dict[str, Any]:
-    held = [c for c in comparisons if c.is_held_out]
-    store = ledger.renderer.store
-    return {
-        "params": params,
-        "start_params": setup.space.start,
-        "improved": params != setup.space.start,
-        "renders": ledger.spent,
-        "isp_seconds": round(sum(store.record(key)["seconds"] for key in ledger.calls), 2),
-        "is_held_out": bool(held),
-        "held_out": _means(held or comparisons),
-        "tuning": _means([c for c in comparisons if not c.is_held_out]),
-        "scenes": [
-            {"name": c.scene.name, "held_out": c.is_held_out, "start": c.start_scores}
-            | {"tuned": None if c.tuned is None else c.tuned_scores}
-            for c in comparisons
-        ],
-        "unused_scenes": setup.unused,
-        "model_made_references": [c.scene.name for c in comparisons if c.scene.is_model_made],
-        "failures": [
-            {
-                "scene": job.scene.name,
-                "params": job.params,
-                "error": failure.message,
-                "log": f"renders/{failure.log.name}",
-            }
-            for job, failure in ledger.failures()
-        ],
-    }
+    table: iso.Table | None = None
 
 
 def _identity(isp: Isp, setup: plan.Plan, objective: Objective, **options: Any) -> dict[str, Any]:
@@ -166,6 +60,47 @@ def _identity(isp: Isp, setup: plan.Plan, objective: Objective, **options: Any) 
     }
 
 
+def _search(proof: Proof, search: Callable[[Session], Search]) -> tuple[Params, iso.Table | None]:
+    """The best single setting, and the table if the plan has nodes."""
+    session, setup, space = proof.session, proof.plan, proof.plan.space
+    if setup.nodes:
+        session.held_back = max(setup.table_proof, round((1 - _SINGLE_SHARE) * proof.ledger.budget))
+    finalists = [[], *search(session)][-1]
+    session.render([])
+    params = proof.choose(space.start, [space.decode(point) for point in finalists])
+    if not setup.nodes:
+        return params, None
+    session.held_back = setup.table_proof - len(setup.tuning)
+    nodes, weights = iso.Nodes(space, len(setup.nodes)), iso.mixing(setup.nodes, [setup.isos[s] for s in setup.tuning])
+    *_, finalists = auto.search_table(session, weights, space.encode(params))
+    flat = iso.Table(space, setup.nodes, (params,) * nodes.count)
+    return params, proof.choose(flat, [nodes.table(point, setup.nodes) for point in finalists])
+
+
+def _finish(proof: Proof, params: Params, table: iso.Table | None, folder: Path, heading: dict[str, Any]) -> Result:
+    session, comparisons = proof.session, proof.compare(table or params)
+    added = (
+        summary.of_table(proof, table, comparisons, proof.compare(params), proof.between_nodes(table)) if table else {}
+    )
+    proxy = session.proxy and session.proxy.with_scenes({s: session.start_render(s) for s in proof.plan.held_out})
+    if proxy:
+        proxy.save(folder)
+    content = heading | summary.of_run(proof, params, comparisons) | added
+    return Result(params, content, folder, proxy, comparisons, proof.plan, session, table)
+
+
+def _reopen(proof: Proof, folder: Path) -> Result:
+    """A finished run as it was left, whichever release searched it."""
+    stored, session = json.loads((folder / "result.json").read_bytes()), proof.session
+    files.require_version(folder / "result.json", stored["version"], RESULT_VERSION)
+    session.render(session.everywhere(session.space.start_point))
+    session.adopt_earlier()
+    table = iso.Table(session.space, proof.plan.nodes, tuple(stored["table"]["rows"])) if "table" in stored else None
+    proxy = load_proxy(folder) if (folder / FILE_NAME).exists() else None
+    comparisons = proof.compare(table or stored["params"])
+    return Result(stored["params"], stored, folder, proxy, comparisons, proof.plan, session, table)
+
+
 def tune(
     isp: Isp,
     scenes: Sequence[Scene],
@@ -175,18 +110,21 @@ def tune(
     method: str = "auto",
     seed: int = 0,
     held_out: float | Sequence[Scene] = 1 / 3,
+    nodes: Sequence[float] | str | None = None,
     workdir: files.PathLike | None = None,
     cluster: str | None = None,
     frame_steps: int = FRAME_STEPS,
     progress: bool = True,
 ) -> Result:
-    """Tunes `isp` on `scenes`, and writes `result.json` and the proxy. The same call resumes a killed run.
+    """Tunes `isp` on `scenes`, and writes `result.json` and the proxy. The same call resumes a killed run,
+    and opens a finished one.
 
     Args:
         objective: As in `optimize_params`. By default PSNR, or the marked charts if there are no references.
         budget: The most ISP calls of the whole run, scoring and failures included.
         method: "auto", or a rival; see `methods.METHODS`.
         held_out: The share of the scenes kept for the final score, or those scenes themselves.
+        nodes: For a table of settings by ISO: its ISO values, or "auto" for the scenes' own.
         workdir: By default a folder under `runs/` that is named after the run's inputs.
         cluster: The address of a Dask scheduler to render on.
         frame_steps: For an objective of whole frames: the steps of each round's descent, one frame each.
@@ -200,8 +138,13 @@ def tune(
     search = methods.get(method, goal)
     if frame_steps < 1:
         raise InputError(f"frame_steps is {frame_steps}; give 1 or more.")
-    setup = plan.make(isp, scenes, goal, budget, held_out, seed)
+    if nodes is not None and (method not in ("auto", "measured") or goal.frame_terms or isp.round_trips):
+        raise InputError(
+            "a table needs method auto or measured, an objective of images and an ISP that is not offline."
+        )
+    setup = plan.make(isp, scenes, goal, budget, held_out, seed, nodes)
     identity = _identity(isp, setup, goal, budget=budget, method=method, seed=seed, frame_steps=frame_steps)
+    identity |= {"nodes": [setup.nodes, files.digest(list(setup.isos.values()))]} if setup.nodes else {}
     with (
         workdirs.claim(workdir, identity) as folder,
         open_renderer(isp, folder / "renders", setup.pixels, cluster) as renderer,
@@ -212,26 +155,17 @@ def tune(
         ) as bar:
             ledger = Ledger(renderer, budget, bar.update)
             session = Session(ledger, setup, goal, seed, frame_steps)
-            finalists = [[], *search(session)][-1]
-            session.render([])
-            params = _choose(session, ledger, setup, finalists)
-            scored = [*setup.held_out, *setup.tuning]
-            renders = _render_all(session, ledger, scored, [setup.space.start, params])
-        comparisons = [
-            Comparison(scene, scene in setup.held_out, start, tuned, *_scores(session, scene, (start, tuned), True))
-            for scene, (start, tuned) in zip(scored, renders, strict=True)
-        ]
-        proxy = session.proxy and session.proxy.with_scenes({s: session.start_render(s) for s in setup.held_out})
-        if proxy:
-            proxy.save(folder)
-        summary = {
-            "version": RESULT_VERSION,
-            "method": method,
-            "seed": seed,
-            "budget": budget,
-            "objective": goal.weights,
-        }
-        summary |= _summarise(setup, ledger, params, comparisons)
-        summary |= {"no_effect": _without_effect(session), "seconds": round(time.monotonic() - began, 2)}
-        files.write_json(folder / "result.json", summary)
-    return Result(params, summary, folder, proxy, comparisons, setup, session)
+            proof = Proof(session, ledger, setup)
+            if (folder / "result.json").exists():
+                return _reopen(proof, folder)
+            heading = {
+                "version": RESULT_VERSION,
+                "method": method,
+                "seed": seed,
+                "budget": budget,
+                "objective": goal.weights,
+            }
+            result = _finish(proof, *_search(proof, search), folder, heading)
+        result.summary["seconds"] = round(time.monotonic() - began, 2)
+        files.write_json(folder / "result.json", result.summary)
+    return result

@@ -44,6 +44,8 @@ class Session:
         views: Of each tuning scene; there once `render` has been called.
         history: Every finished request, in order.
         proxy: Where a method that makes a proxy leaves it.
+        predictions: Where a method leaves the (predicted, measured) losses of its steps.
+        held_back: Renders kept for a later part of the run.
         batches: How many times `render` may be called; None for any number.
     """
 
@@ -57,7 +59,9 @@ class Session:
         self._ledger, self._isp, self._window = ledger, ledger.renderer.isp, setup.window
         self._scenes = [*setup.tuning, *setup.held_out]
         self._frame_losses: dict[tuple[int, bytes], float] = {}
-        self._first_stages = 0
+        self._first_stages = self.held_back = 0
+        self._has_adopted = False
+        self.predictions: list[tuple[float, float]] = []
         self.proxy: Proxy | None = None
         self._start_renders: dict[str, np.ndarray] = {}
         self._seen: dict[tuple[int, bytes], Observation] = {}
@@ -70,13 +74,18 @@ class Session:
     @property
     def _reserve(self) -> int:
         """The renders kept back for the final proof, with room for retries if the ISP has been failing."""
-        return self.finalists * len(self._scenes) + (len(self._scenes) // 2 + self.retries) * self._ledger.has_failed
+        for_retries = (len(self._scenes) // 2 + self.retries) * self.has_failed
+        return self.finalists * len(self._scenes) + for_retries + self.held_back
 
     @property
     def remaining(self) -> int:
         """How many more renders the method may ask for, besides those at the start settings."""
         spent = self._ledger.spent if self.views else len(self._opening())
         return max(0, self._ledger.budget - self._reserve - spent)
+
+    @property
+    def has_failed(self) -> bool:
+        return self._ledger.has_failed
 
     @property
     def asked(self) -> int:
@@ -163,6 +172,13 @@ class Session:
             self._frame_losses[scene, point.tobytes()] = on_view + on_frame
         return self._frame_losses[scene, point.tobytes()]
 
+    def is_judged(self, observation: Observation) -> bool:
+        """Whether it has a finite `loss` that takes no further computing."""
+        is_known = (
+            not self.objective.frame_terms or (observation.scene, observation.point.tobytes()) in self._frame_losses
+        )
+        return observation.windows is not None and is_known
+
     def mean_loss(self, point: np.ndarray) -> float:
         """Over the tuning scenes, on each of which `point` has been asked for."""
         return float(np.mean([self.loss(observation) for observation in self.render(self.everywhere(point))]))
@@ -185,9 +201,20 @@ class Session:
         if not self.views:
             self._open(jobs)
         outcomes = self._ledger.render(jobs, self._reserve, self.retries * retry)
+        if self._ledger.lost and not self._has_adopted:
+            self.adopt_earlier()
         return [
             self._observe(scene, job.params, out) for (scene, _), job, out in zip(requests, jobs, outcomes, strict=True)
         ]
+
+    def adopt_earlier(self) -> None:
+        """Takes the store's other renders of the tuning scenes into the history, such as an older release's."""
+        self._has_adopted, places = True, {scene.name: index for index, scene in enumerate(self.scenes)}
+        for record in self._ledger.end_replay():
+            scene, params = places.get(record["scene"]), record["params"]
+            if scene is not None and params.keys() == self.space.start.keys():
+                (outcome,) = self._ledger.render([Job(self.scenes[scene], params)], self._ledger.budget, self.retries)
+                self._observe(scene, params, outcome)
 
     def render_first_stage(self, renders: Sequence[Observation]) -> list[np.ndarray | None]:
         """The windows of the same scenes and settings with the enhancement stage off; None where there are none."""

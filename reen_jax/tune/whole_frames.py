@@ -109,7 +109,7 @@ def search(session: Session) -> Iterator[list[np.ndarray]]:
             radius *= 0.7
         if not session.batches:
             session.render(_probes(session, best, count, rng))
-        fusion.learn()
+        fusion.learn(session.history)
         fusion.refit(best)
         # A scene has few renders for so many parameters, so the network, which sees all scenes, counts in full.
         fusion.keep(best, least_trust=1.0)
