@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
+
 from benchmarks.tasks import Task
 from reen_jax import files
 from reen_jax.data.renderer import open_renderer
@@ -51,6 +53,9 @@ def run(task: Task, method: str, seed: int, budgets: Sequence[int]) -> Curve:
             if (key := files.digest(params)) not in scores:
                 scores[key] = task.score(params)
             curve[budget] = Point(round(scores[key], 2), round(seconds, 1))
+    # Each compiled model holds thousands of memory maps, and a process may have only 65,530.
+    if method in ONE_SHOT:
+        jax.clear_caches()
     return curve
 
 

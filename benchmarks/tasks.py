@@ -28,6 +28,7 @@ class Task(NamedTuple):
 
     isp: Isp
     tuning: list[data.Scene]
+    held_out: list[data.Scene]
     objective: Any
     score: Callable[[Params], float]
 
@@ -56,7 +57,7 @@ def _matching(target: Isp, tuning: list[data.Scene], held_out: list[data.Scene])
         scores = [metrics.over_frame(metrics.psnr, target.render(frame, params), wanted) for frame, wanted in pairs]
         return float(np.mean(np.minimum(scores, MAX_PSNR)))
 
-    return Task(target, tuning, "psnr", score)
+    return Task(target, tuning, held_out, "psnr", score)
 
 
 def _hidden(target: Isp, folder: Path, seed: int) -> Task:
@@ -166,7 +167,7 @@ def detection(folder: Path, seed: int) -> Task:
     def score(params: Params) -> float:
         return task.score([(scene, task.isp.render(scene.frame(), params)) for scene in held_out])["map50"]
 
-    return Task(task.isp, task.worth_tuning_on(tuning), objective, score)
+    return Task(task.isp, task.worth_tuning_on(tuning), held_out, objective, score)
 
 
 TASKS = {task.__name__: task for task in (look, denoise, real_pair, other_isp, wide, one_batch, detection)}

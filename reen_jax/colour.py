@@ -12,7 +12,9 @@ SRGB_TO_XYZ = np.array(
 def encode(linear: Any) -> Any:
     """The inverse of `srgb_to_linear`, and like it without a clip."""
     is_dark = linear <= 0.0031308
-    return is_dark * (12.92 * linear) + ~is_dark * (1.055 * linear.clip(min=0.003) ** (1 / 2.4) - 0.055)
+    # XLA's CPU `pow` takes three times as long as this.
+    xp = linear.__array_namespace__()
+    return xp.where(is_dark, 12.92 * linear, 1.055 * xp.exp(xp.log(linear.clip(min=0.003)) / 2.4) - 0.055)
 
 
 def linear_to_srgb(linear: np.ndarray) -> np.ndarray:

@@ -167,7 +167,14 @@ _LOWLIGHT_PRESETS: dict[str, dict[str, Any]] = {
     "tiny": _both_trainings(steps=6, batch_size=2, patch=16) | {"model.widths": (8, 8), "isp_budget": 0},
     # The recipe of the weights that ship with the package.
     "shipped": {"data.any_camera": True, "data.held_out": 0.05, "base.steps": 40_000, "modulation.steps": 3000}
-    | {"base.patch": 64, "modulation.patch": 64, "base.learning_rate": 2e-3, "interval": 5000, "isp_budget": 0},
+    | {
+        "base.patch": 64,
+        "modulation.patch": 64,
+        "base.learning_rate": 2e-3,
+        "modulation.learning_rate": 1e-3,
+        "interval": 5000,
+        "isp_budget": 0,
+    },
     # The paper gives no rate for the modulation, so it gets the base network's schedule.
     "paper": _both_trainings(steps=0, batch_size=1, patch=512, learning_rate=1e-4, decay="step")
     | {"base.epochs": 2000, "modulation.epochs": 1000, "data.libraw_targets": True, "interval": 10_000}
@@ -184,5 +191,5 @@ def lowlight_job(job: str, preset: str) -> ConfigDict:
     config.exposure = {"taken": 0.1, "first": 1.0, "last": 10.0, "test": 5.0, "full": 10.0}
     config.model = dataclasses.asdict(LowLightArchitecture())
     config.base = _schedule(5000, 3e-3)
-    config.modulation = _schedule(2500, 1e-3)
+    config.modulation = _schedule(2500, 3e-4)
     return apply(config, preset, _LOWLIGHT_PRESETS)

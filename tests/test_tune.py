@@ -17,7 +17,7 @@ from reen_jax import data, images, isp, metrics, raw, tune
 from reen_jax.data import marks, synthesis
 from reen_jax.errors import InputError
 from reen_jax.isp.offline import AwaitingImages
-from reen_jax.report import outputs
+from reen_jax.report import words
 from reen_jax.tune import charts, hazards, methods, rivals
 from reen_jax.tune.session import Observation
 
@@ -105,7 +105,7 @@ def test_the_start_is_kept_if_nothing_beats_it_and_one_scene_is_not_called_held_
     result = run(scenes=[scene.with_reference(support.toy().render(scene.frame()))], budget=30)
     assert result.params == result.summary["start_params"]
     assert not result.summary["improved"] and not result.summary["is_held_out"]
-    assert "Nothing beat the start" in outputs.describe(result)
+    assert "Nothing beat the start" in words.describe(result)
 
 
 def test_another_objective_drives_the_search():

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from reen_jax.models.unet import space_to_depth, with_planes
+from reen_jax.models.unet import aligned_convolution, space_to_depth, with_planes
 
 
 class Discriminator(nn.Module):
@@ -32,7 +32,9 @@ class Discriminator(nn.Module):
                 hidden = space_to_depth(
                     jnp.pad(hidden, [(0, 0), *((0, side % 2) for side in hidden.shape[1:3]), (0, 0)])
                 )
-            hidden = nn.leaky_relu(nn.Conv(width, (2, 2), dtype=self.dtype)(hidden), 0.2)
+            hidden = nn.leaky_relu(
+                nn.Conv(width, (2, 2), dtype=self.dtype, conv_general_dilated=aligned_convolution)(hidden), 0.2
+            )
         if self.is_global:
             hidden = nn.leaky_relu(nn.Dense(self.widths[-1], dtype=self.dtype)(hidden.mean(axis=(1, 2))), 0.2)
         return nn.Dense(1, dtype=self.dtype)(hidden).astype(jnp.float32)

@@ -44,6 +44,14 @@ def _pyramid(features: jax.Array, windows: tuple[int, ...]) -> jax.Array:
     return jnp.concatenate([features, *pooled], axis=-1)
 
 
+def aligned_convolution(features: jax.Array, kernel: jax.Array, *arguments: Any, **options: Any) -> jax.Array:
+    """Pads the input's channels with zeros to a multiple of 4, without which XLA's CPU convolution is far slower."""
+    if spare := -features.shape[-1] % 4:
+        features = jnp.pad(features, [(0, 0), (0, 0), (0, 0), (0, spare)])
+        kernel = jnp.pad(kernel, [(0, 0), (0, 0), (0, spare), (0, 0)])
+    return jax.lax.conv_general_dilated(features, kernel, *arguments, **options)
+
+
 class Film(nn.Module):
     """Scales and shifts each channel by a function of an N x F condition; the identity at first."""
 
@@ -100,7 +108,14 @@ class UNet(nn.Module):
         init = nn.initializers.variance_scaling(scale, "fan_in", "uniform")
         if kernel == 1:
             return nn.Dense(width, self.use_bias, kernel_init=init, dtype=self.dtype)(features)
-        return nn.Conv(width, (kernel, kernel), use_bias=self.use_bias, kernel_init=init, dtype=self.dtype)(features)
+        return nn.Conv(
+            width,
+            (kernel, kernel),
+            use_bias=self.use_bias,
+            kernel_init=init,
+            dtype=self.dtype,
+            conv_general_dilated=aligned_convolution,
+        )(features)
 
     def _upsample(self, features: jax.Array, width: int, level: int) -> jax.Array:
         """A 2 x 2 transposed convolution of stride 2, as the matrix product and shuffle that it is."""
