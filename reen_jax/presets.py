@@ -190,6 +190,7 @@ def lowlight_job(job: str, preset: str) -> ConfigDict:
     config.data.update({"shot": 2e-4, "read_deviation": 4e-4, "any_camera": False, "libraw_targets": False})
     config.exposure = {"taken": 0.1, "first": 1.0, "last": 10.0, "test": 5.0, "full": 10.0}
     config.model = dataclasses.asdict(LowLightArchitecture())
+    del config.model.biases
     config.base = _schedule(5000, 3e-3)
     config.modulation = _schedule(2500, 3e-4)
     return apply(config, preset, _LOWLIGHT_PRESETS)

@@ -83,8 +83,8 @@ def _sensor(section: ConfigDict) -> dict[str, Any]:
     matrix = tuple(map(tuple, first.matrix().tolist()))
     return {
         "noise": fitted,
-        "camera": synthesis.Camera("RGGB", first.bit_depth, float(first.levels[0].min()), first.gains(), matrix),
-        "any_light": True,
+        "camera": synthesis.Camera("RGGB", first.bit_depth, float(first.levels[0].max()), first.gains(), matrix),
+        "with_flaws": True,
     }
 
 
@@ -111,9 +111,10 @@ def _open(config: ConfigDict, workdir: files.PathLike | None) -> Iterator[tuple[
     _check(config)
     distributed.join(**config.distributed)
     open_source, identity = _source(config)
+    is_for_one_sensor = bool(config.data.series or config.data.noise_from)
     with distributed.claim(workdir, {"job": "lowlight"} | identity) as folder:
         schedules = Schedule(**config.base.to_dict()), Schedule(**config.modulation.to_dict())
-        architecture = LowLightArchitecture.from_json(config.model.to_dict())
+        architecture = LowLightArchitecture.from_json(config.model.to_dict() | {"biases": is_for_one_sensor})
         source = open_source(folder=folder.resolve() / "frames")
         yield Trainings(source, folder, architecture, *schedules, config.seed, config.interval), identity
 

@@ -99,7 +99,8 @@ class Synthetic:
         photos: By the digest of each, what reads it as uint8 or uint16 sRGB.
         noise: Of the dark frames.
         any_camera: Whether each training patch gets a sensor, a noise level and a brightness of its own.
-        any_light: Whether it gets a brightness and a contrast of its own; real scenes span more than photos do.
+        with_flaws: Whether it gets what real frames have beyond the noise model: a wide range of brightness,
+            and a black level that is a little off, by channel and by row.
     """
 
     photos: Mapping[str, Callable[[], np.ndarray]]
@@ -110,7 +111,7 @@ class Synthetic:
     noise: synthesis.Noise
     camera: synthesis.Camera = _SYNTHETIC_CAMERA
     any_camera: bool = False
-    any_light: bool = False
+    with_flaws: bool = False
 
     def __post_init__(self) -> None:
         self._paths = [self.folder / f"{digest}.npy" for digest in self.photos]
@@ -128,8 +129,8 @@ class Synthetic:
         gains, matrix, noise = self.camera.white_balance, np.array(self.camera.color_matrix), self.noise
         light, step = seconds / self.full, 1 / (2**self.camera.bit_depth - 1 - self.camera.black_level)
         floor = -self.camera.black_level * step
-        if self.any_light:
-            linear, light = linear ** np.float32(rng.uniform(1, 2)), light * _log_uniform(rng, 0.03, 3.0)
+        if self.with_flaws:
+            linear, light = linear ** np.float32(rng.uniform(1, 1.5)), light * _log_uniform(rng, 0.06, 3.0)
         if self.any_camera:
             (gains, matrix, noise), light = _any_sensor(rng), _log_uniform(rng, 0.3, 2.0)
             linear = linear * rng.uniform(0.7, 1.3, 3).astype(np.float32)
@@ -137,6 +138,11 @@ class Synthetic:
             step, floor = noise.read_deviation * _log_uniform(rng, 0.1, 2.0), 0.0 if rng.random() < 0.2 else -0.1
         balanced = np.maximum(linear @ (light * np.linalg.inv(matrix).T).astype(np.float32), 0)
         planes = synthesis.mosaic_planes(balanced, "RGGB") / (alpha1 * np.array([gains[0], 1, 1, gains[1]], np.float32))
+        if self.with_flaws:
+            shares = zip((0.15, 0.05, 0.05), ((), (4,), (len(planes), 1, 1)), strict=True)
+            planes += max(step, noise.read_deviation / 4) * sum(
+                share * rng.standard_t(3, shape) for share, shape in shares
+            )
         dark = np.clip(np.rint((synthesis.add_noise(planes, noise, rng) - floor) / step) * step + floor, floor, 1)
         return _exposure(dark, alpha1, gains, matrix), develop.to_srgb(balanced, matrix.astype(np.float32))
 

@@ -40,9 +40,12 @@ class LowLightArchitecture(_Plain):
         modulation: The size of the modulation layers' filters; 0 leaves them out.
         portable: Whether the file's white balance is applied before the U-Net and its colour matrix after it.
             Otherwise the network is the paper's, and learns the colours of the one camera that it is trained on.
+        biases: Whether a portable network's convolutions have them. With them it learns its sensor's noise level,
+            and without them it judges that from each picture.
     """
 
     widths: tuple[int, ...] = (24, 32, 48, 64)
     decoder_kernels: tuple[int, ...] = (1, 3)
     modulation: int = 3
     portable: bool = True
+    biases: bool = False

@@ -49,7 +49,7 @@ class LowLightNetwork(nn.Module):
         shape, alpha1 = self.architecture, exposure.alpha1[:, None, None, None]
         options = {
             "modulation": shape.modulation,
-            "use_bias": not shape.portable,
+            "use_bias": shape.biases or not shape.portable,
             "head_scale": 0.01,
             "dtype": self.dtype,
         }
@@ -58,10 +58,10 @@ class LowLightNetwork(nn.Module):
             return depth_to_space(unet(jnp.clip(exposure.planes * alpha1, 0, 1), strength=alpha2))
         balance = jnp.ones((len(alpha1), 4)).at[:, ::3].set(exposure.gains)[:, None, None]
         linear = jnp.minimum(jnp.minimum(exposure.planes * balance, 1) * alpha1, _CEILING)
-        # Linear values and no biases: what the network learns at one brightness holds at every other.
+        # Linear values: what the network learns at one brightness holds at every other.
         smooth = _box_blur(jnp.stack([linear[..., 0], (linear[..., 1] + linear[..., 2]) / 2, linear[..., 3]], axis=-1))
         detail = linear - jnp.concatenate([smooth[..., :2], smooth[..., 1:]], axis=-1)
-        # The modulation does have biases. They act as thresholds on noise, so they must grow with the gain as it does.
+        # Biases, such as the modulation's, act as thresholds on noise, so they must grow with the gain as it does.
         scale = alpha1 / _USUAL_ALPHA1
         change = scale * unet(jnp.concatenate([3 * detail, smooth], axis=-1) / scale, strength=alpha2)
         camera = jnp.tile(smooth, 4) + change
