@@ -29,6 +29,7 @@ _LESSONS = (0.0, 0.3)
 _PROBE_SIZE = 0.5
 # From this share of the budget on, each round tries so many long moves, and takes one that gains so much.
 _LEAPS_FROM, _LEAPS, _WORTHWHILE_LEAP = 0.25, 2, 0.7
+_LEAST_MERIT, _RELAXING_PULL = 0.02, 20.0
 # Stands in for the squared error where there is no reference to measure one against.
 _NOMINAL_ERROR = 1e-3
 _STEPS_BETWEEN_BATCHES = 4
@@ -127,22 +128,29 @@ class _Search:
         return problem
 
     def leaps(self, problem: local.Problem, point: np.ndarray, scene: int) -> list[np.ndarray]:
-        """Long moves of one parameter that the model is unsure of but does not expect to hurt, after `point` itself.
+        """`point`, then long moves that the model is unsure of but does not expect to hurt; or none at all.
 
         They cross the plateaus and shallow dips in which a descent stops.
         """
-        start, steps = self.nodes.wide.start_point, probes.alone(self.rng.uniform(0.15, 0.45, len(self.space)))
-        far = np.hstack([probes.stencil(self.space, row, steps)[1:] for row in self.rows(point)])
-        far = np.vstack([far, np.where(np.tile(np.eye(len(self.space), dtype=bool), self.nodes.count), start, point)])
-        doubt = np.diag(self.fusion.covariance(scene, self.by_scene(far)[scene])) / (self.errors[scene] + 1e-9)
-        harm = np.maximum(problem.losses(far) - problem.losses(point[None]), 0)
-        outwards = np.maximum(((far - start) ** 2 - (point - start) ** 2).sum(axis=1), 0)
-        merit = (
-            np.minimum(doubt, 0.5) * np.exp(-harm / 3) / (1 + outwards / 0.05) * (np.abs(far - point).max(axis=1) > 0.1)
-        )
-        merit *= hazards.is_safe(hazards.corners(self.session.history), self.by_scene(far)[scene])
-        chosen = [far[index] for index in np.argsort(-merit)[:_LEAPS] if merit[index] > 0.02]
-        return [point, *map(self.nodes.wide.snap, chosen)] if chosen else []
+        space, start, size = self.space, self.space.start_point, len(self.space)
+
+        def best(far: np.ndarray, count: int) -> list[np.ndarray]:
+            doubt = np.diag(self.fusion.covariance(scene, far)) / (self.errors[scene] + 1e-9)
+            harm = np.maximum(problem.losses(far) - problem.losses(point[None]), 0)
+            outwards = np.maximum(((far - start) ** 2 - (point - start) ** 2) @ is_number, 0)
+            merit = np.minimum(doubt, 0.5) * np.exp(-harm / 3) / (1 + outwards / 0.05)
+            merit *= hazards.is_safe(hazards.corners(self.session.history), far) & (
+                np.abs(far - point).max(axis=1) > 0.1
+            )
+            return [space.snap(far[index]) for index in np.argsort(-merit)[:count] if merit[index] > _LEAST_MERIT]
+
+        is_number = np.array([not parameter.choices for parameter in space.parameters])
+        single = probes.stencil(space, point, probes.alone(self.rng.uniform(0.15, 0.45, size)))[1:]
+        chosen = best(np.vstack([single, np.where(np.eye(size, dtype=bool), start, point)]), _LEAPS)
+        # Parameters that drifted while they hardly mattered can make a better choice look bad, so it is tried without.
+        relaxed = np.where(is_number, problem.solve(1.0, 0.0, self.rng, _RELAXING_PULL), point)
+        chosen += best(np.array([relaxed, *probes.other_choices(space, relaxed)]), 1)
+        return [point, *chosen] if chosen else []
 
     def round(self, problem: local.Problem, point: np.ndarray, index: int) -> _Round:
         """The renders that verify `point` in round `index`, and those that explore about it."""
@@ -193,7 +201,8 @@ class _Search:
         path, corners = [self.centre], hazards.corners(self.session.history)
         for _ in range(_STEPS_BETWEEN_BATCHES if self.session.batches else 1):
             problem = self.problem(path[0])
-            rows = zip(self.rows(problem.solve(self.radius, stiffness, self.rng)), self.rows(self.centre), strict=True)
+            point = problem.solve(self.radius, stiffness, self.rng)
+            rows = zip(self.rows(point), self.rows(self.centre), strict=True)
             path.insert(0, np.concatenate([self.space.snap(hazards.steer(corners, *pair)) for pair in rows]))
         return problem, path[:-1]
 
@@ -228,6 +237,9 @@ class _Search:
 
     def finalists(self, path: list[np.ndarray]) -> list[np.ndarray]:
         best = [point for _, point in sorted(self.proven, key=lambda entry: entry[0])[:1]]
+        if best and not self.session.remaining and not self.session.batches:
+            # An ISP can have a cliff within the shortest step, and no render is left to find it.
+            return [*best, path[0]]
         return [path[0], *best, *path[:0:-1], self.centre]
 
     def rounds(self) -> Iterator[list[np.ndarray]]:

@@ -38,6 +38,7 @@ class Part(NamedTuple):
 class _Common(NamedTuple):
     centre: Array
     stiffness: float
+    pull: float
     floor: float
     weights: Array  # S
     mixing: Array  # S x K
@@ -50,6 +51,8 @@ def _move(nodes: Nodes, point: jax.Array, common: _Common) -> tuple[jax.Array, j
     lengths = np.array([_CHOICE if parameter.choices else 1 for parameter in nodes.space.parameters], np.float32)
     rows, step = (at.reshape(nodes.count, -1) for at in (point, point - common.centre))
     terms = (common.stiffness, step), (_SLOPE_PRICE, jnp.diff(rows, axis=0)), (_BEND_PRICE, jnp.diff(rows, 2, axis=0))
+    away = (rows - nodes.space.start_point) * (lengths == 1)
+    terms += ((common.pull, away),)  # type: ignore[assignment]
     price = sum(weight * (lengths * term**2).sum() for weight, term in terms) / nodes.count
     return there - here, _quadratic(common.doubt, there - here), jnp.asarray(price)
 
@@ -121,7 +124,7 @@ class Problem:
         curvature = np.array([tangent.jacobian @ tangent.jacobian.T / size for tangent in tangents])
         doubt = np.array([tangent.doubt for tangent in tangents]) + _CURVATURE * curvature
         arrays = (np.asarray(array, np.float32) for array in (weights, [part.mixing for part in parts], doubt))
-        self._common = _Common(np.asarray(stencil[0], np.float32), 0.0, float(ERROR_FLOOR + floor), *arrays)
+        self._common = _Common(np.asarray(stencil[0], np.float32), 0.0, 0.0, float(ERROR_FLOOR + floor), *arrays)
         self.curvature, self.unit = np.tensordot(weights, curvature, 1), sum(objective.weights.values())
         self._loss: descent.PointLoss
         if objective.is_psnr:
@@ -140,12 +143,15 @@ class Problem:
     def losses(self, points: np.ndarray) -> np.ndarray:
         return np.asarray(_evaluate(self._loss, (self._common, self._arrays), np.asarray(points, np.float32)))
 
-    def solve(self, radius: float, stiffness: float, rng: np.random.Generator) -> np.ndarray:
-        """The best valid point within `radius` of the centre, where moving costs `stiffness` times its square."""
+    def solve(self, radius: float, stiffness: float, rng: np.random.Generator, pull: float = 0.0) -> np.ndarray:
+        """The best valid point within `radius` of the centre, where moving costs `stiffness` times its square.
+
+        A number's distance from the start costs `pull` times its square.
+        """
         centre = self._centre
         box = descent.box_about(self._space, centre, radius)
         starts = np.vstack([centre, rng.normal(centre, radius / 2, (self._starts - 1, len(centre)))])
-        arrays = self._common._replace(stiffness=float(stiffness)), self._arrays
+        arrays = self._common._replace(stiffness=float(stiffness), pull=float(pull)), self._arrays
         points = descent.descend(self._loss, arrays, self._space, starts, box, self._schedule, rng)
         # A slope cannot see across the choices between two, so each other choice is tried as well.
         best = points[self.losses(points).argmin()]

@@ -27,6 +27,13 @@ def _other_choices(space: Space, point: np.ndarray, index: int) -> list[np.ndarr
     return [np.where(np.arange(len(point)) == index, level, point) for level in others]
 
 
+def other_choices(space: Space, point: np.ndarray) -> list[np.ndarray]:
+    """`point` with each choice in turn at each of its other values."""
+    return [
+        other for index, p in enumerate(space.parameters) if p.choices for other in _other_choices(space, point, index)
+    ]
+
+
 class Moves(NamedTuple):
     """For each of D parameters, how far it is probed, and the D moves of the others per unit of its own."""
 
