@@ -5,9 +5,10 @@ python -m benchmarks.against_pytorch [--only lowlight steps detr]
 
 import argparse
 import functools
+import importlib
 import statistics
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -22,10 +23,11 @@ from reen_jax.models import detr, generators, lowlight, pretrained
 from reen_jax.models.architecture import Architecture, LowLightArchitecture
 from reen_jax.train import loop
 
+_STEPS = 8
 _LAYOUTS = {"PyTorch": torch.contiguous_format, "PyTorch, channels last": torch.channels_last}
 
 
-def _race(title: str, runners: dict[str, Callable[[], Any]], turns: int = 5) -> None:
+def _race(title: str, runners: Mapping[str, Callable[..., Any]], turns: int = 5) -> None:
     times = [{name: timeit.timeit(run, number=1) for name, run in runners.items()} for _ in range(turns + 1)][1:]
     print(
         title + ":",
@@ -95,26 +97,26 @@ def enhancement() -> None:
 
 
 def _race_steps(title: str, loss: loop.Loss, weights: Any, example: Any, count: int, twin: _TorchUNet) -> None:
-    """`example` ends with the wanted image. Each turn is three steps of Adam on L1."""
+    """`example` ends with the wanted image. Each turn is `_STEPS` steps of Adam on L1."""
     assert sum(weight.numel() for weight in twin.parameters()) == generators.count_weights(weights)
     trainer, side = loop.Trainer(loss, optax.flatten(optax.adam(1e-4)), count), len(example[-1])
     state = trainer.start(weights)
-    runners: dict[str, Callable[[], Any]] = {"ours": lambda: trainer.run(state, lambda _: example, 3, 0)}
+    runners: dict[str, Callable[[], Any]] = {"ours": lambda: trainer.run(state, lambda _: example, _STEPS, 0)}
     extra = twin.down[0][0][0].in_channels - 4  # type: ignore[index]
 
     def steps(layout: torch.memory_format) -> None:
         twin.to(memory_format=layout)  # type: ignore[call-overload]
         adam, planes = torch.optim.Adam(twin.parameters(), 1e-4), torch.rand(count, 4, side // 2, side // 2)
-        for _ in range(3):
+        for _ in range(_STEPS):
             adam.zero_grad()
             image = twin(planes.contiguous(memory_format=layout), torch.ones(count, extra) if extra else None)
             (image - 0.5).abs().mean().backward()
             adam.step()
 
     _race(
-        f"{title}, three steps",
+        f"{title}, {_STEPS} steps",
         runners | {name: functools.partial(steps, layout) for name, layout in _LAYOUTS.items()},
-        3,
+        2,
     )
 
 
@@ -146,8 +148,7 @@ def training() -> None:
 
 
 def detection() -> None:
-    import transformers
-
+    transformers = importlib.import_module("transformers")
     module, weights, _ = detr.load()
     image = np.random.default_rng(0).random((384, 1280, 3), np.float32)
     backbone = transformers.ResNetConfig(out_features=["stage4"])
@@ -165,7 +166,9 @@ def detection() -> None:
             value.backward()
 
     for title, ours in (("forward", forward), ("forward and backward", backward)):
-        theirs = {name: functools.partial(in_torch, layout, ours is backward) for name, layout in _LAYOUTS.items()}
+        theirs: dict[str, Callable] = {
+            name: functools.partial(in_torch, layout, ours is backward) for name, layout in _LAYOUTS.items()
+        }
         _race(f"DETR on 1280 x 384, {title}", {"ours": lambda ours=ours: np.asarray(ours(image, weights))} | theirs)  # type: ignore[misc]
 
 

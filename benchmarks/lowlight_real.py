@@ -43,7 +43,7 @@ def main() -> None:
     config.isp_budget = 0
     lowlight_job.run(config, flags.workdir / "training")
 
-    usable = cv2.dilate(np.uint8(long.mosaic >= _LINEAR_UP_TO), np.ones((5, 5))) == 0  # type: ignore[arg-type]
+    usable = cv2.dilate((long.mosaic >= _LINEAR_UP_TO).astype(np.uint8), np.ones((5, 5))) == 0
     usable[:, -3:] = False
     wanted, own = develop.develop(long), lowlight.load_model(flags.workdir / "training")
     made = {"plain gain": develop.develop(short, _RATIO)}

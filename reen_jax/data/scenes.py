@@ -1,6 +1,7 @@
 """A scene: one capture and what is known of how it should look. Pixels are read only on demand."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable, Sequence
 
@@ -80,6 +81,27 @@ def clean_twin(scene: Scene) -> Scene:
     """The scene's clean capture as a scene of its own; its render at the start settings is the reference."""
     assert scene.clean
     return Scene(f"{scene.name} (clean)", scene.clean, files.digest([scene.digest, scene.goal_digest]))
+
+
+def cropped(scene: Scene, side: int) -> Scene:
+    """The scene's central `side` x `side` pixels."""
+
+    def cut(array: np.ndarray) -> np.ndarray:
+        top, left = (max(0, length - side) // 4 * 2 for length in array.shape[:2])
+        return np.ascontiguousarray(array[top : top + side // 2 * 2, left : left + side // 2 * 2])
+
+    def frame(read: Callable) -> Frame:
+        whole = read()
+        return dataclasses.replace(whole, mosaic=cut(whole.mosaic))
+
+    return dataclasses.replace(
+        scene,
+        frame=functools.partial(frame, scene.frame),
+        digest=files.digest([scene.digest, side]),
+        reference=scene.reference and (lambda: cut(scene.reference())),  # type: ignore[misc]
+        clean=scene.clean and functools.partial(frame, scene.clean),
+        marks=None,
+    )
 
 
 def spread_over_groups(scenes: list[Scene], count: int) -> list[Scene]:

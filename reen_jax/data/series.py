@@ -4,9 +4,9 @@ import dataclasses
 import functools
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from reen_jax import files, raw
 from reen_jax.data import folder as scene_folder
@@ -22,7 +22,13 @@ _SECONDS = re.compile(r"(?:^|[\s_-])(?:1[_-](\d+)|(\d+(?:[.,]\d+)?))\s?s$", re.I
 class Shot(NamedTuple):
     path: Path
     seconds: float
-    frame: Callable[[], Frame]
+    sensor: Mapping[str, Any]
+
+    def frame(self) -> Frame:
+        return raw.load(self.path, **self.sensor)
+
+    def digest(self) -> str:
+        return files.digest([files.file_digest(self.path), self.seconds, self.sensor])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +59,7 @@ def _listed(root: Path, location: str, seconds: float, index: Path) -> Shot:
     path = functools.reduce(files.child, Path(location.replace("\\", "/")).parts, root)
     if not path.is_file():
         raise InputError(f"{path}: missing, though {index.name} lists it; unpack the whole data set beside that file.")
-    return Shot(path, seconds, functools.partial(raw.load, path))
+    return Shot(path, seconds, {})
 
 
 def _multi_exposure(root: Path) -> Iterator[Series]:
@@ -87,20 +93,21 @@ def _sid(root: Path) -> Iterator[Series]:
 
 
 def _own_shot(path: Path, sensor: dict) -> Shot:
-    frame = functools.partial(raw.load, path, **sensor)
     if match := _SECONDS.search(path.stem):
-        return Shot(path, 1 / max(int(match[1]), 1) if match[1] else float(match[2].replace(",", ".")), frame)
-    if not (seconds := frame().exposure_time):
+        return Shot(path, 1 / max(int(match[1]), 1) if match[1] else float(match[2].replace(",", ".")), sensor)
+    if not (seconds := raw.load(path, **sensor).exposure_time):
         raise InputError(f"{path}: does not say its exposure time; end its name with it, as in 0.1s or 1_250s.")
-    return Shot(path, seconds, frame)
+    return Shot(path, seconds, sensor)
 
 
 def _own(root: Path) -> Iterator[Series]:
     scenes = {scene: files.with_suffix(scene, raw.SUFFIXES) for scene in files.entries(root) if scene.is_dir()}
-    sensors = scene_folder.sensors_of(root, {str(path): path for paths in scenes.values() for path in paths})
+    sensors = scene_folder.sensors_of(
+        root, {files.normal_name(path.stem): path for paths in scenes.values() for path in paths}
+    )
     for scene, paths in scenes.items():
         if paths:
-            yield _series(scene.name, [_own_shot(path, sensors[str(path)]) for path in paths], root)
+            yield _series(scene.name, [_own_shot(path, sensors[files.normal_name(path.stem)]) for path in paths], root)
 
 
 def load(folder: files.PathLike) -> list[Series]:

@@ -2,13 +2,11 @@
 
 import contextlib
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 from ml_collections import ConfigDict
 
 from reen_jax import data, files, images, isp
@@ -31,27 +29,6 @@ _SCORED_PAIRS = 96
 Scores = dict[str, dict[str, float]]
 
 
-def _cropped(scene: Scene, side: int) -> Scene:
-    """The scene's central `side` x `side` pixels."""
-
-    def cut(array: np.ndarray) -> np.ndarray:
-        top, left = (max(0, length - side) // 4 * 2 for length in array.shape[:2])
-        return np.ascontiguousarray(array[top : top + side // 2 * 2, left : left + side // 2 * 2])
-
-    def frame(read: Callable) -> Any:
-        whole = read()
-        return dataclasses.replace(whole, mosaic=cut(whole.mosaic))
-
-    return dataclasses.replace(
-        scene,
-        frame=functools.partial(frame, scene.frame),
-        digest=files.digest([scene.digest, side]),
-        reference=scene.reference and (lambda: cut(scene.reference())),  # type: ignore[misc]
-        clean=scene.clean and functools.partial(frame, scene.clean),
-        marks=None,
-    )
-
-
 def _isp(config: ConfigDict) -> Isp:
     return isp.load(config.isp) if config.isp else isp.from_mapping({"kind": "builtin", "space": "paper"})
 
@@ -71,7 +48,9 @@ def _scenes(config: ConfigDict) -> tuple[list[Scene], list[Scene]]:
     training, held_out = scene_sets.split(scenes, section.held_out, seed=0)
     training = scene_sets.spread_over_groups(training, section.images)
     held_out = scene_sets.spread_over_groups(held_out, max(1, round(section.images * section.held_out)))
-    return tuple([_cropped(s, section.crop) if section.crop else s for s in part] for part in (training, held_out))  # type: ignore[return-value]
+    return tuple(
+        [scene_sets.cropped(s, section.crop) if section.crop else s for s in part] for part in (training, held_out)
+    )  # type: ignore[return-value]
 
 
 def architecture(config: ConfigDict) -> Architecture:

@@ -15,16 +15,17 @@ from ml_collections import ConfigDict
 
 from reen_jax import data, files, images, isp, tune
 from reen_jax.data import noise, sample, series, synthesis
+from reen_jax.data.scenes import cropped
 from reen_jax.errors import InputError
 from reen_jax.lowlight import sources, training
 from reen_jax.lowlight.training import Schedule, Trainings
 from reen_jax.models.architecture import LowLightArchitecture
-from reen_jax.raw import develop
+from reen_jax.raw import Frame, develop
 from reen_jax.report import pictures, tables
 from reen_jax.train import distributed
 
 _FILTER_SIZES = (1, 3, 5, 7)
-_ISP_SCENES, _NOISE_FRAMES, _PICTURED = 8, 8, 4
+_ISP_SCENES, _ISP_SIDE, _NOISE_FRAMES, _PICTURED = 8, 768, 8, 4
 
 Photos = dict[str, Callable[[], np.ndarray]]
 
@@ -95,15 +96,15 @@ def _source(config: ConfigDict) -> tuple[Callable[..., sources.Source], dict[str
         found = series.load(section.series)
         parts = [[one for one in found if bool(one.is_held_out) == is_held] for is_held in (False, True)]
         parts = parts if all(parts) else list(_split(found, section.held_out, section.series))
-        shots = [[(s.path.name, s.seconds, s.path.stat().st_size) for one in part for s in one.shots] for part in parts]
+        shots = [[shot.digest() for one in part for shot in one.shots] for part in parts]
         options = {"taken": times.taken, "with_libraw": section.libraw_targets}
-        return functools.partial(sources.Real, *parts, **options), options | {"data": files.digest(shots)}
+        return functools.partial(sources.Real, parts[0], parts[1], **options), options | {"data": files.digest(shots)}
     photos = [
         dict(part) for part in _split(list(_photos(section).items()), section.held_out, section.photos or section.clean)
     ]
     options = _sensor(section) | {"taken": times.taken, "full": times.full, "any_camera": section.any_camera}
     identity = {"data": files.digest([list(map(list, photos)), options]), "noise": options["noise"]._asdict()}
-    return functools.partial(sources.Synthetic, *photos, **options), identity
+    return functools.partial(sources.Synthetic, photos[0], photos[1], **options), identity
 
 
 @contextlib.contextmanager
@@ -119,46 +120,44 @@ def _open(config: ConfigDict, workdir: files.PathLike | None) -> Iterator[tuple[
         yield Trainings(source, folder, architecture, *schedules, config.seed, config.interval), identity
 
 
-def _through_isp(trainings: Trainings, config: ConfigDict) -> list[np.ndarray]:
-    """The held-out frames at the same gain through the built-in ISP, tuned on the training scenes."""
+def _tuned_isp(trainings: Trainings, config: ConfigDict) -> Callable[[sources.Case], np.ndarray]:
+    """The same gain and then the built-in ISP, tuned on the training scenes."""
 
-    def scene(case: sources.Case) -> data.Scene:
+    def amplified(case: sources.Case) -> Frame:
         sensor = dataclasses.replace(case.frame, bit_depth=14, black_level=512, white_level=2**14 - 1, path=None)
-        return data.Scene.from_arrays(case.name, sensor.with_planes(case.frame.planes() * case.alpha1), case.wanted)
+        return sensor.with_planes(case.frame.planes() * case.alpha1)
 
     target, seconds = isp.from_mapping({"kind": "builtin", "space": "switches"}), config.exposure.test
-    tuning = list(map(scene, itertools.islice(trainings.source.cases(seconds, held_out=False), _ISP_SCENES)))
+    cases = itertools.islice(trainings.source.cases(seconds, held_out=False), _ISP_SCENES)
+    tuning = [cropped(data.Scene.from_arrays(case.name, amplified(case), case.wanted), _ISP_SIDE) for case in cases]
     folder = trainings.folder / f"isp-{seconds:g}s-{config.isp_budget}-{config.seed}"
     params = tune.tune(target, tuning, budget=config.isp_budget, seed=config.seed, held_out=0, workdir=folder).params
-    return [target.render(scene(case).frame(), params) for case in trainings.source.cases(seconds)]
+    return lambda case: target.render(amplified(case), params)
 
 
 def _train(trainings: Trainings, config: ConfigDict) -> tuple[dict[str, Any], str]:
-    times = config.exposure
+    times, source = config.exposure, trainings.source
     models = {"adaptive": trainings.adaptive(times.first, times.last), "base": trainings.base(times.first)}
     if config.specialist:
         models["specialist"] = trainings.base(times.test)
     if jax.process_index():
         return {}, ""
     path = models["adaptive"].save(trainings.folder)
-    rows = {name: trainings.score(model, times.test) for name, model in models.items()}
-    tiles, renders = [], _through_isp(trainings, config) if config.isp_budget else []
-    if renders:
-        rows["isp"] = training.scores(
-            zip(renders, (case.wanted for case in trainings.source.cases(times.test)), strict=True)
-        )
-    for index, case in enumerate(itertools.islice(trainings.source.cases(times.test), _PICTURED)):
-        shown = {"gain alone": develop.develop(case.frame, case.alpha1)} | (
-            {"tuned ISP": renders[index]} if renders else {}
-        )
-        shown |= {
-            "adaptive network": training.output(models["adaptive"], case),
-            f"wanted: {times.test:g} s": case.wanted,
-        }
-        tiles += [pictures.tile(image, caption, case.frame.quarter_turns) for caption, image in shown.items()]
-    images.write(trainings.folder / "comparison.png", pictures.sheet(tiles, 3 + bool(renders)))
+    makers: dict[str, Callable] = {name: functools.partial(training.output, model) for name, model in models.items()}
+    makers |= {"isp": _tuned_isp(trainings, config)} if config.isp_budget else {}
+    rows = {
+        name: training.scores((make(c), c.wanted) for c in source.cases(times.test)) for name, make in makers.items()
+    }
+    shown: dict[str, Callable] = {"gain alone": lambda case: develop.develop(case.frame, case.alpha1)}
+    shown |= {name: makers[name] for name in ("isp", "adaptive") if name in makers}
+    shown[f"wanted: {times.test:g} s"] = lambda case: case.wanted
+    cases = itertools.islice(source.cases(times.test), _PICTURED)
+    tiles = [
+        pictures.tile(make(case), name, case.frame.quarter_turns) for case in cases for name, make in shown.items()
+    ]
+    images.write(trainings.folder / "comparison.png", pictures.sheet(tiles, len(shown)))
     held_out = {score: {name: row[score] for name, row in rows.items()} for score in ("psnr", "ssim")}
-    table = tables.markdown({name: [row] for name, row in rows.items()})
+    table = tables.markdown({name: [row] for name, row in rows.items()}, digits=2)
     return {"held_out": held_out}, f"Held-out scores at {times.test:g} s:\n{table}\nWeights: {path}"
 
 

@@ -202,7 +202,7 @@ class Real:
         return (camera.render if self._with_libraw else develop.develop)(frame, seconds / shot.seconds)
 
     def sample(self, seconds: float, size: int, rng: np.random.Generator) -> Example:
-        series = self._training[rng.integers(self.count)]
+        series = self._training[int(rng.integers(self.count))]
         inputs, turn = series.inputs(self._longest_input), int(rng.integers(8))
         shot = inputs[rng.integers(len(inputs))]
         sensor, mosaic = self._sensors[shot.path], _mapped(self._path(shot))

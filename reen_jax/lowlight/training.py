@@ -80,7 +80,7 @@ class Trainings:
             return error.mean(), {}
 
         def sample(rng: np.random.Generator) -> Example:
-            return self.source.sample(exposures[rng.integers(len(exposures))], size, rng)
+            return self.source.sample(exposures[int(rng.integers(len(exposures)))], size, rng)
 
         def evaluate(layers: loop.Tree) -> tuple[dict[str, float], np.ndarray]:
             model = dataclasses.replace(start, layers=layers | fixed)

@@ -99,7 +99,7 @@ def choose_nodes(nodes: Sequence[float] | str, isos: Sequence[float]) -> tuple[f
     if isinstance(nodes, str):
         if nodes != "auto":
             raise InputError(f"nodes is {nodes!r}; give auto, or ISO values such as 100,400,1600.")
-        even = np.linspace(*np.log(levels[[0, -1]]), _MOST_CHOSEN_NODES)
+        even = np.linspace(np.log(levels[0]), np.log(levels[-1]), _MOST_CHOSEN_NODES)
         thinned = levels[np.abs(np.log(levels) - even[:, None]).argmin(axis=1)]
         nodes = (levels if len(levels) <= _MOST_CHOSEN_NODES else thinned).tolist()
     chosen = tuple(sorted(set(map(float, nodes))))

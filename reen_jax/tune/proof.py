@@ -109,12 +109,10 @@ class Proof:
 
         They hold unless they are worse on one of those scenes than both nodes' settings are.
         """
-        gaps = []
+        gaps, isos = [], np.array([self.plan.isos[scene] for scene in self.plan.tuning])
         for ends in itertools.pairwise(table.isos):
             middle = float(f"{math.sqrt(math.prod(ends)):.3g}")
-            scenes = [
-                min(self.plan.tuning, key=lambda s, at=end: abs(math.log(self.plan.isos[s] / at))) for end in ends
-            ]  # type: ignore[misc]
+            scenes = [self.plan.tuning[np.abs(np.log(isos / end)).argmin()] for end in ends]
             rendered = zip(scenes, self._render(scenes, [table.at(iso) for iso in (middle, *ends)]), strict=True)
             losses = np.array([[scores["loss"] for scores in self._scores(*pair)] for pair in rendered])
             worst = losses[:, 1:].max(axis=1)

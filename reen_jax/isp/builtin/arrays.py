@@ -1,6 +1,7 @@
 """The integer arithmetic and neighbourhoods that the modules share. Codes are held in float32."""
 
 import functools
+import math
 from collections.abc import Iterable
 
 import jax
@@ -11,7 +12,7 @@ from jax.typing import ArrayLike
 # XLA keeps to 256-bit vectors unless told otherwise. A CPU without wider ones ignores the wish.
 compiled = functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
 
-LOG2_E = float(np.log2(np.e))
+LOG2_E = 1 / math.log(2)
 # (2 ** f - 1) / f on 0..1, highest power first.
 _EXP2_TERMS = (
     (np.polynomial.Chebyshev.interpolate(lambda f: (2**f - 1) / f, 4, (0, 1)).convert(kind=np.polynomial.Polynomial))

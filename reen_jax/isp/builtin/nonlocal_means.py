@@ -87,7 +87,7 @@ def _strips(
             return (sums[0] + weighted, sums[1] + ahead + behind), None
 
         own = _FULL_WEIGHT * values[centre : centre + count], jnp.full(count, _FULL_WEIGHT)
-        weighted, weights = jax.lax.scan(add_pair, own, shifts[shifts > 0])[0]
+        weighted, weights = jax.lax.scan(add_pair, own, jnp.asarray(shifts[shifts > 0]))[0]
         return jnp.floor(weighted / weights).reshape(rows, pitch)
 
     return jax.lax.map(strip, starts).reshape(-1, pitch)
