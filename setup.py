@@ -4,7 +4,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="reen_jax",
-    version="0.1.0",
+    version="0.2.0",
     description="Tunes a camera ISP's settings through a learned, differentiable proxy.",
     license="Apache-2.0",
     python_requires=">=3.11",

@@ -19,6 +19,7 @@ def test_the_python_page_runs_as_written():
     support.write_scenes("scenes", support.captures((64, 96)))
     Path("page.py").write_text("\n".join(blocks("python.md", "python")))
     names = runpy.run_path("page.py")
+    assert Path("run/report.html").exists() and names["picture"].shape == (64, 96, 3)
     assert names["result"].summary["improved"] and names["optimum"].loss < names["optimum"].start_loss
 
 
