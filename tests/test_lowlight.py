@@ -170,10 +170,14 @@ def test_a_real_patch_lines_up_with_its_target_at_an_exposure_that_was_not_shot(
 
 
 def test_exposure_times_come_from_names_or_from_the_files():
-    write_series("own", ("1_250s", "a 1-25s", "0.4s"))
+    write_series("own", ("1_250s", "1-25s", "0.4s"))
     assert [shot.seconds for shot in series.load("own")[0].shots] == [0.004, 0.04, 0.4]
     raw.save("own/scene0/IMG_1.dng", dataclasses.replace(dark(size=(48, 64))[1], exposure_time=0.125))
     assert series.load("own")[0].shots[2].seconds == 0.125
+    assert raw.load("own/scene0/IMG_1.dng", exposure_time="1/250").exposure_time == 0.004
+    raw.save("own/scene1/shot_1_10s.dng", dark(size=(48, 64))[1])
+    with pytest.raises(InputError, match="may mean 10 s or 1/10 s"):
+        series.load("own")
     raw.save("own/scene0/IMG_2.dng", dark(size=(48, 64))[1])
     with pytest.raises(InputError, match=r"IMG_2.dng: does not say its exposure time"):
         series.load("own")

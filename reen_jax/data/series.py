@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,8 +16,8 @@ from reen_jax.raw import Frame
 
 _MISALIGNED_IN_SID = ("10034", "10045", "10172")
 _SID_NAME = re.compile(r"(\d{5})_\d+_([\d.]+)s$", re.IGNORECASE)
-# 10s, 0.1s, 0,1s, 1_250s or 1-250s at the end of a name; the last two are fractions.
-_SECONDS = re.compile(r"(?:^|[\s_-])(?:1[_-](\d+)|(\d+(?:[.,]\d+)?))\s?s$", re.IGNORECASE)
+# 10s, 0.1s or 0,1s at the end of a name, perhaps after the "1_" or "1-" of a fraction.
+_SECONDS = re.compile(r"(?:^|[\s_-])(1[_-])?(\d+(?:[.,]\d+)?)\s?s$", re.IGNORECASE)
 
 
 class Shot(NamedTuple):
@@ -50,7 +51,10 @@ class Series:
 
 def _series(name: str, shots: list[Shot], source: Path, is_held_out: bool | None = None) -> Series:
     ordered = sorted({shot.path: shot for shot in shots}.values(), key=lambda shot: (shot.seconds, shot.path))
-    if not ordered or not 0 < ordered[0].seconds < ordered[-1].seconds:
+    for shot in shots:
+        if not 0 < shot.seconds < math.inf:
+            raise InputError(f"{source}: {shot.path.name} has an exposure of {shot.seconds} s; correct it.")
+    if not ordered or ordered[0].seconds == ordered[-1].seconds:
         raise InputError(f"{source}: {name} needs two or more different exposures; add one, or remove the scene.")
     return Series(name, tuple(ordered), is_held_out)
 
@@ -94,9 +98,12 @@ def _sid(root: Path) -> Iterator[Series]:
 
 def _own_shot(path: Path, sensor: dict) -> Shot:
     if match := _SECONDS.search(path.stem):
-        return Shot(path, 1 / max(int(match[1]), 1) if match[1] else float(match[2].replace(",", ".")), sensor)
+        number, is_fraction = float(match[2].replace(",", ".")), match[1] and match[2].isdigit()
+        if is_fraction and match[0] != path.stem:
+            raise InputError(f"{path}: may mean {number:g} s or 1/{number:g} s; name it {number:g}s or 1_{number:g}s.")
+        return Shot(path, 1 / number if is_fraction and number else number, sensor)
     if not (seconds := raw.load(path, **sensor).exposure_time):
-        raise InputError(f"{path}: does not say its exposure time; end its name with it, as in 0.1s or 1_250s.")
+        raise InputError(f"{path}: does not say its exposure time; name it so, as in 0.1s or 1_250s.")
     return Shot(path, seconds, sensor)
 
 

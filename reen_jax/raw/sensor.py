@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from reen_jax.yamlfile import ANY_CASE, Positive, Schema
 
@@ -11,6 +11,11 @@ _Level = NonNegativeFloat | Annotated[tuple[NonNegativeFloat, ...], Field(min_le
 _Row = tuple[float, float, float]
 
 _INFINITE_NAME = re.compile(r"_(\d+)x(\d+)(?:x4)?_(\d+)bits?_(rggb|grbg|gbrg|bggr)$", re.IGNORECASE)
+
+
+def _from_fraction(seconds: Any) -> Any:
+    match = re.fullmatch(r"\s*1\s*/\s*([1-9]\d*)\s*s?\s*", str(seconds))
+    return 1 / int(match[1]) if match else seconds
 
 
 class Sensor(Schema):
@@ -32,7 +37,7 @@ class Sensor(Schema):
     white_balance: tuple[Positive, Positive] | None = None
     color_matrix: tuple[_Row, _Row, _Row] | None = None
     iso: Positive | None = None
-    exposure_time: Positive | None = None
+    exposure_time: Annotated[Positive, BeforeValidator(_from_fraction)] | None = None
 
     @property
     def given(self) -> dict[str, Any]:

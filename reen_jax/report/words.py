@@ -48,7 +48,14 @@ def remarks(summary: Mapping[str, Any]) -> list[str]:
         lines.append(f"{len(made)} references are model-made: the scores measure likeness to a network's output.")
     if table := summary.get("table"):
         single, tuned = (summary["held_out"][side] for side in ("single", "tuned"))
-        lines.append(f"The ISO table scores {score_text(tuned)}; the best single setting, {score_text(single)}.")
+        advice = (
+            "It is in table.json, .csv and .h."
+            if tuned["loss"] < single["loss"]
+            else "That is NO gain, so take the single setting."
+        )
+        lines.append(
+            f"The ISO table scores {score_text(tuned)} against the best single setting's {score_text(single)}. {advice}"
+        )
         lines += [
             f"The interpolated settings at ISO {gap['iso']:g} do WORSE than both nodes'; add a node there."
             for gap in table["between"]
@@ -56,8 +63,10 @@ def remarks(summary: Mapping[str, Any]) -> list[str]:
         ]
     if summary["no_effect"]:
         lines.append(f"Changed no pixel where tried: {', '.join(summary['no_effect'])}.")
-    if summary["unused_scenes"]:
-        lines.append(f"{len(summary['unused_scenes'])} scenes were not used; see `unused_scenes` in result.json.")
+    if unused := summary["unused_scenes"]:
+        lines.append(
+            f"{len(unused)} scenes were not used; see `unused_scenes` in result.json. More renders use up to 32."
+        )
     if summary["failures"]:
         lines.append(f"{len(summary['failures'])} renders failed; `failures` in result.json names their logs.")
     return lines
