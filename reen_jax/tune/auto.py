@@ -227,7 +227,13 @@ class _Search:
         if len(checks) == self.session.scene_count:
             self.proven.append((float(np.mean([check.loss for check in checks])), point))
         if leaps and (best := min(leaps, key=lambda leap: leap.loss)).loss < leaps[0].loss - _WORTHWHILE_LEAP * unit:
-            self.centre = best.point
+            # What helps the worst scene often hurts the rest, so others must agree.
+            others = self.rng.permutation([scene for scene in range(self.session.scene_count) if scene != best.scene])
+            seen = self.session.render(
+                [(scene, at) for scene in others[:_CHECKED_SCENES].tolist() for at in (point, best.point)]
+            )
+            here, there = (sum(o.loss for o in some) for some in ([leaps[0], *seen[::2]], [best, *seen[1::2]]))
+            self.centre = best.point if there < here else point
 
     def expected_loss(self, scene: int, point: np.ndarray) -> float:
         target = self.session.views[scene].target
