@@ -18,7 +18,7 @@ from reen_jax.jobs import detect
 
 MAX_PSNR = 50
 # Seeds below this are for development, and get other photos than the reported ones.
-FIRST_REPORTED_SEED = 200
+FIRST_REPORTED_SEED = 300
 _SIZE = (256, 384)
 _GAMMA_KNOTS, _OECF_KNOTS = 16, 12
 

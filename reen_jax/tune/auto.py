@@ -18,8 +18,10 @@ from reen_jax.tune.fusion import Fusion
 from reen_jax.tune.session import Observation, Request, Session
 
 _RADIUS = 0.25
-# The opening: its share of the budget, and the rounds spent on its first scene and on each later one.
-_OPENING_SHARE, _FIRST_DWELL, _DWELL = 0.4, 4, 2
+# The opening's least and greatest share of the budget. Between them, it takes so many renders per parameter.
+_OPENING_SHARES, _OPENING_RENDERS = (0.4, 0.9), 6
+# The probes per parameter that its first scene gets, and each later one. Half a Jacobian is of little use.
+_FIRST_DWELL, _DWELL = 2, 1
 # Probes per round and parameter, in the opening and after it; and the most of any round.
 _OPENING_PROBES, _LATER_PROBES, _MOST_PROBES = 1 / 2, 1 / 3, 12
 _CHECKED_SCENES = 3
@@ -57,6 +59,7 @@ class _Search:
         self.rng = np.random.default_rng(session.seed)
         self.fusion = Fusion(session, learned)
         self.total = max(session.remaining, 1)
+        self.opening_share = float(np.clip(_OPENING_RENDERS * len(self.space) / self.total, *_OPENING_SHARES))
         self.centre, self.radius = np.tile(start, self.nodes.count), _RADIUS
         self.active = session.scene_count if session.batches or self.nodes.count > 1 else 1
         self.errors = np.full(session.scene_count, 0.02)
@@ -159,10 +162,10 @@ class _Search:
         if session.batches:
             drawn = self.rng.normal(point, self.steps(0.2) / 2, (2 * size + 8, size))
             self.candidates = np.vstack([self.candidates, np.clip(drawn, 0, 1)])
-        if self.spent_share < _OPENING_SHARE and not session.batches:
-            turn = (
-                max(0, (index - _FIRST_DWELL) // _DWELL + 1) if self.nodes.count == 1 else index
-            ) % session.scene_count
+        if self.spent_share < self.opening_share and not session.batches:
+            laps = index * min(_OPENING_PROBES, _MOST_PROBES / size)
+            turn = max(0, int((laps - _FIRST_DWELL) // _DWELL + 1)) if self.nodes.count == 1 else index
+            turn %= session.scene_count
             scenes, self.active = [turn], max(self.active, turn + 1)
             self.importance = np.ones(len(self.candidates))
             share, tolerances = _OPENING_PROBES, {turn: 0.01 * self.error + 3e-6}
@@ -197,7 +200,7 @@ class _Search:
 
     def step(self) -> tuple[local.Problem, list[np.ndarray]]:
         """Descends from the centre, and returns the points on the way, the furthest first."""
-        stiffness = 2.0 if self.spent_share < _OPENING_SHARE else 0.2
+        stiffness = 2.0 if self.spent_share < self.opening_share else 0.2
         path, corners = [self.centre], hazards.corners(self.session.history)
         for _ in range(_STEPS_BETWEEN_BATCHES if self.session.batches else 1):
             problem = self.problem(path[0])
