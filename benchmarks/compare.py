@@ -3,6 +3,7 @@
 python -m benchmarks.compare --data FOLDER [--form short|full|stored] [--tasks ...] [--methods ...] [--seeds ...]
 
 Each curve is cached in --curves, so a run goes on where the last one stopped. `stored` runs nothing.
+The curves behind the docs are in benchmarks/curves.
 """
 
 import argparse

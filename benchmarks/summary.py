@@ -67,7 +67,7 @@ def _verdicts(by_task: dict[str, Curves]) -> str:
         return "{0:+.1f} (`{2}`, {1})".format(*min(leads)) if leads else ""
 
     lines = [["Task", "Direct search at 300", "at 1,000", "at 3,000", "Gauss-Newton, both at 100", "both at 300"]]
-    lines[0] += ["Renders to match it", "`measured`, both at 100", "both at 300", "`proxy`"]
+    lines[0] += ["Renders to match its 300", "`measured`, both at 100", "both at 300", "`proxy` at 300"]
     for task, curves in by_task.items():
         newton, measured = (
             [signed(_lead(curves, b, rival, b)[0]) for b in (100, 300)] for rival in ("gauss_newton", "measured")

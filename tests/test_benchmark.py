@@ -1,0 +1,22 @@
+import json
+from pathlib import Path
+
+from benchmarks import runs, summary
+
+
+def plant(method, seed, scores):
+    path = runs.path_of(Path("curves"), "look", method, seed)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({budget: [score, 1.0] for budget, score in ({0: 10} | scores).items()}))
+
+
+def test_the_verdicts_compare_seed_by_seed_and_name_the_strongest_rival():
+    for seed, (ours, newton) in enumerate([(20, 19), (30, 31), (40, 38)]):
+        plant("auto", seed, {100: ours, 300: ours + 2})
+        plant("gauss_newton", seed, {100: newton - 4, 300: newton})
+        plant("cma", seed, {3000: ours})
+    plant("tpe", 2, {3000: 45})
+    row = summary.write(Path("curves"), Path("out")).splitlines()[-1]
+    # The difference of the medians would be +1.0 at 300.
+    assert [cell.strip() for cell in row.split("|")[4:8]] == ["-3.0 (`tpe`, 1)", "+5.0", "+3.0", "100"]
+    assert "45.0 [1]" in Path("out/tables.md").read_text()
