@@ -95,12 +95,12 @@ class _Search:
         return np.hstack([probes.one_sided(self.space, row, moves, signs) for row in self.rows(point)])
 
     def first_requests(self) -> list[Request]:
-        session, size = self.session, len(self.space)
+        session = self.session
         if not session.batches:
             return [(0, point) for point in self.rng.permutation(self.candidates[1:])[: max(1, self.total // 2)]]
         # With few batches, each must be wide enough to hold the answer.
-        points = self.rng.normal(self.centre, 0.12, (self.total // session.batches, size))
-        return [(index % session.scene_count, np.clip(point, 0, 1)) for index, point in enumerate(points)]
+        points = probes.drawn(self.space, self.centre, 0.12, self.total // session.batches, self.rng)
+        return [(index % session.scene_count, point) for index, point in enumerate(points)]
 
     def problem(self, centre: np.ndarray) -> local.Problem:
         """The local problem about `centre`. A scene counts by how well its response there is known."""

@@ -9,6 +9,18 @@ from reen_jax.isp import Space
 
 # A balanced move replaces a single one if it leaves less than this share of its squared effect.
 _MOSTLY_UNDONE = 0.5
+# The share of random probes in which a switch or choice is drawn afresh.
+_REDRAWN_SHARE = 0.5
+
+
+def drawn(space: Space, centre: np.ndarray, spread: float, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` normal draws about `centre`. Those would never reach another choice, so choices are drawn apart."""
+    points = np.clip(rng.normal(centre, spread, (count, len(centre))), 0, 1)
+    for index, parameter in enumerate(space.parameters):
+        if parameter.choices:
+            others = rng.choice(np.linspace(0, 1, len(parameter.choices)), count)
+            points[:, index] = np.where(rng.random(count) < _REDRAWN_SHARE, others, centre[index])
+    return points
 
 
 def moved(space: Space, point: np.ndarray, index: int, step: float) -> np.ndarray:

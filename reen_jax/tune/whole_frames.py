@@ -14,14 +14,12 @@ import optax
 
 from reen_jax.isp.space import SPREAD
 from reen_jax.models.generators import ProxyNetwork
-from reen_jax.tune import descent, hazards
+from reen_jax.tune import descent, hazards, probes
 from reen_jax.tune.fusion import Fusion
 from reen_jax.tune.proxy import fused
 from reen_jax.tune.session import Request, Session
 
 _ROUNDS = 4
-# The share of probes in which a switch or choice is drawn afresh.
-_REDRAWN_SHARE = 0.5
 _REMEMBERED_RENDERS = 6
 _RADIUS = 0.25
 # The deviation of the trial moves that stand in for a gradient.
@@ -84,11 +82,7 @@ def _descend(session: Session, centre: np.ndarray, radius: float, rng: np.random
 
 
 def _probes(session: Session, centre: np.ndarray, count: int, rng: np.random.Generator) -> list[Request]:
-    points = np.clip(rng.normal(centre, SPREAD, (count, len(centre))), 0, 1)
-    for index, parameter in enumerate(session.space.parameters):
-        if parameter.choices:
-            others = rng.choice(np.linspace(0, 1, len(parameter.choices)), count)
-            points[:, index] = np.where(rng.random(count) < _REDRAWN_SHARE, others, centre[index])
+    points = probes.drawn(session.space, centre, SPREAD, count, rng)
     points = points[hazards.is_safe(hazards.corners(session.history), points)]
     return [(place % session.scene_count, point) for place, point in enumerate(points)]
 
