@@ -19,7 +19,7 @@ from reen_jax.models import encoding
 from reen_jax.models.generators import ProxyNetwork
 from reen_jax.tune import descent, objectives
 from reen_jax.tune.objectives import Objective, ObjectiveLike
-from reen_jax.tune.proxy import Correction, Memory, Proxy, fused
+from reen_jax.tune.proxy import Correction, Memory, Proxy, fused, likely_error
 
 # Windows of each scene in one step. Every step sees every scene, so scenes do not pull in turn.
 _WINDOWS_PER_STEP = 2
@@ -52,7 +52,12 @@ class _Loss:
         def of_scene(interpolant: Any, part: Any) -> jax.Array:
             capture, target, errors = part
             correction = errors and Correction(interpolant, *errors)
-            return self.objective(fused(self.network, model, capture, correction, point), target)
+            image = fused(self.network, model, capture, correction, point)
+            if correction is None:
+                return self.objective(image, target)
+            # Scoring it with a likely error either way keeps the descent from where the proxy only guesses.
+            error = likely_error(self.network, model[1], correction, point)
+            return (self.objective(image + error, target) + self.objective(image - error, target)) / 2
 
         return jax.vmap(of_scene)(interpolants, part).mean()
 

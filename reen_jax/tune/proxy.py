@@ -168,3 +168,14 @@ def load_proxy(path: files.PathLike) -> Proxy:
         box=(arrays["box"]["low"], arrays["box"]["high"]) if "box" in arrays else None,
         geometry=Geometry(tuple(header["geometry"]["crop"]), header["geometry"]["scale"]),
     )
+
+
+def likely_error(
+    network: ProxyNetwork, variogram: kriging.Variogram, correction: Correction, point: jax.Array
+) -> jax.Array:
+    """An error of the size that `fused` is expected to make at `point`, in the pattern of its errors so far."""
+    variance = kriging.posterior(variogram, correction.interpolant, encoding.features(network.space, point[None]))[0, 0]
+    count = jnp.maximum(correction.interpolant.whitening.any(axis=0).sum(), 1)
+    # The whitened errors are like independent draws, so their sum is one more.
+    signs = (-1.0) ** np.arange(len(correction.whitened), dtype=np.float32)
+    return jnp.sqrt((jnp.maximum(variance, 0) + 1e-10) / count) * jnp.tensordot(signs, correction.whitened, 1)
