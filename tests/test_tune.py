@@ -19,6 +19,7 @@ from reen_jax.errors import InputError
 from reen_jax.isp.offline import AwaitingImages
 from reen_jax.report import words
 from reen_jax.tune import charts, hazards, methods, rivals
+from reen_jax.tune.proxy import likely_error
 from reen_jax.tune.session import Observation
 
 
@@ -65,6 +66,17 @@ def test_a_saved_proxy_is_exact_at_its_renders(finished):
     memory = proxy.memory(scene)
     for point, windows in zip(memory.points[::7], memory.windows[::7], strict=True):
         assert metrics.psnr(proxy.predict(scene, proxy.space.decode(point)), images.to_unit(windows)) > 50
+
+
+def test_a_proxy_expects_errors_only_away_from_its_renders(finished):
+    proxy = finished[0].proxy
+    memory = proxy.memory(finished[0].plan.tuning[0])
+    correction = proxy.correction(memory, len(memory.points) - 1)
+
+    def size(point):
+        return float(jnp.abs(likely_error(proxy.network, proxy.variogram, correction, jnp.float32(point))).mean())
+
+    assert max(map(size, memory.points[::7])) < 0.1 * size(np.round(1 - memory.points[0]))
 
 
 def test_a_new_objective_on_a_saved_proxy_gains_on_the_real_isp(finished):
