@@ -64,7 +64,10 @@ def test_a_released_store_opens(released):
     assert len(keys) == json.loads(Path("run/result.json").read_text())["renders"]
     for key in keys:
         record = store.record(key)
-        np.testing.assert_array_equal(store.get(key), support.toy().render(frames[record["scene"]], record["params"]))
+        # Processors differ in the last bit of a power, which can move a 16-bit code by one.
+        np.testing.assert_allclose(
+            store.get(key), support.toy().render(frames[record["scene"]], record["params"]), 0, 1
+        )
 
 
 def test_a_released_proxy_predicts_what_it_did(released):

@@ -89,7 +89,7 @@ def test_flops_and_weights_match_a_count_by_hand():
     # Five parameter planes go into both convolutions, and the head gives 12 channels at half size.
     products = 9 * (4 + 5) * 64 + 9 * (64 + 5) * 64 + 64 * 12
     assert generators.count_weights(generators.initial_weights(network, 0)) == products + 64 + 64 + 12
-    assert generators.count_flops(network) == pytest.approx(2 * products * 256**2, rel=0.02)
+    assert generators.count_flops(network) == 2 * products * 256**2
 
 
 def test_pixel_shuffle_is_the_inverse_of_packing():

@@ -1,6 +1,7 @@
 """The proxy network: a reconstruction and an enhancement generator, or one generator for both."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -114,8 +115,18 @@ def count_weights(weights: Weights) -> int:
 
 
 def count_flops(network: ProxyNetwork, size: int = 512) -> float:
-    """Floating-point operations of one forward pass on `size` x `size` pixels, as XLA counts them."""
+    """The multiplications and additions of its convolutions and dense layers, on `size` x `size` pixels."""
+    counts = []
+
+    # XLA's own count would include the zeros with which convolutions are padded for speed.
+    def count(call: Callable, arguments: tuple, options: dict, context: nn.module.InterceptorContext) -> Any:
+        outputs = call(*arguments, **options)
+        if isinstance(context.module, nn.Conv | nn.Dense) and context.method_name == "__call__":
+            kernel = context.module.get_variable("params", "kernel")
+            counts.append(2 * outputs.size * kernel.size // kernel.shape[-1])
+        return outputs
+
     weights = jax.eval_shape(functools.partial(_initialise, network), 0)
-    lowered = jax.jit(network.apply).lower({"params": weights}, *blank_inputs(network.space, size))
-    costs: Any = lowered.cost_analysis() or lowered.compile().cost_analysis()
-    return float(costs["flops"])
+    with nn.intercept_methods(count):
+        jax.eval_shape(network.apply, {"params": weights}, *blank_inputs(network.space, size))
+    return float(sum(counts))
