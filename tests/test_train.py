@@ -128,6 +128,16 @@ def test_a_checkpoint_of_another_shape_is_refused(tmp_path):
         checkpoints.restore(tmp_path, loop.State(np.int32(0), {"w": np.zeros(4)}, ()))
 
 
+def test_the_step_compiles_once(caplog):
+    trainer = loop.Trainer(lambda weights, batch, _: (((weights * batch) ** 2).sum(), {}), optax.adam(0.1), 2)
+    state = trainer.start(np.ones(3, np.float32))
+    with jax.log_compiles():
+        for until, is_compiled in ((1, True), (4, False)):
+            caplog.clear()
+            state, _ = trainer.run(state, lambda rng: rng.random(3, np.float32), until, 0)
+            assert ("Finished XLA compilation" in caplog.text) == is_compiled
+
+
 def saved_weights(workdir):
     return {
         k: v for k, v in safetensors.numpy.load_file(f"{workdir}/proxy.safetensors").items() if k.startswith("weights")

@@ -70,7 +70,7 @@ class Trainer:
             return optax.tree.where(is_good, stepped, state), terms
 
         self._step = jax.pmap(step, "devices", in_axes=(None, 0, None, None), out_axes=None)
-        self._place = jax.pmap(lambda tree, _: tree, in_axes=(None, 0), out_axes=None)
+        self._place = jax.pmap(lambda tree, _: tree, "devices", in_axes=(None, 0), out_axes=None)
 
     def start(self, weights: Tree) -> State:
         return State(np.int32(0), weights, jax.device_get(jax.jit(self._optimiser.init)(weights)))
