@@ -39,6 +39,7 @@ setup(
         "scipy>=1.15",
         "tensorboardX>=2.6",
         "tensorflow-datasets>=4.9.10",
+        "threadpoolctl",
         "tifffile",
         "tqdm",
     ],

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import threadpoolctl
 import tqdm
 
 from reen_jax import files, workdirs
@@ -165,7 +166,9 @@ def tune(
                 "budget": budget,
                 "objective": goal.weights,
             }
-            result = _finish(proof, *_search(proof, search), folder, heading)
+            # BLAS threads wait for each other by spinning, which stalls a run whose ISP keeps a core busy.
+            with threadpoolctl.threadpool_limits(1, "blas"):
+                result = _finish(proof, *_search(proof, search), folder, heading)
         result.summary["seconds"] = round(time.monotonic() - began, 2)
         files.write_json(folder / "result.json", result.summary)
     return result
