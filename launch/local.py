@@ -36,7 +36,8 @@ def main() -> None:
         set_up("[test]")
         return
     if job == "test":
-        python, command = set_up("[test]"), ["pytest", "--numprocesses=2", "--dist=loadfile", *arguments]
+        python = set_up("[test]")
+        command = ["pytest", "--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder", *arguments]
         os.chdir(ROOT)
     else:
         python, command = set_up(""), ["reen_jax.main", f"--config=configs/{job}.py{colon}{preset}", *arguments]

@@ -15,6 +15,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (support.ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_python_page_runs_as_written():
     support.write_scenes("scenes", support.captures((64, 96)))
     Path("page.py").write_text("\n".join(blocks("python.md", "python")))

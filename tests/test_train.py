@@ -144,6 +144,7 @@ def saved_weights(workdir):
     }
 
 
+@pytest.mark.slow
 def test_one_device_two_devices_and_two_processes_train_alike():
     job = functools.partial(support.start_job, "joint.py:tiny", "--config.data.stages=False")
     support.finish(job("--workdir=one"))
@@ -165,6 +166,7 @@ def test_one_device_two_devices_and_two_processes_train_alike():
     assert scores["trained"]["l1"] != scores["start"]["l1"]
 
 
+@pytest.mark.slow
 def test_joint_makes_what_it_lacks_and_the_tables_build_on_it():
     longer = {f"{stage}.steps": 40 for stage in ("re_stage", "en_stage", "joint")} | {"interval": 40, "data.sets": 6}
     stages.run(support.config("joint", **longer), "w")

@@ -104,7 +104,13 @@ def test_a_proxy_loads_in_another_process(finished):
     assert float(printed) == pytest.approx(finished[0].proxy.predict(support.planted()[0]).mean(), abs=1e-6)
 
 
-@pytest.mark.parametrize("method", sorted(set(methods.METHODS) - {"auto", "measured"}))
+@pytest.mark.parametrize(
+    "method",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * name.startswith("proxy"))
+        for name in sorted(set(methods.METHODS) - {"auto", "measured"})
+    ],
+)
 def test_every_rival_gains_within_the_budget(method):
     calls = []
     summary = run(counting(calls), method=method).summary
