@@ -116,13 +116,13 @@ def count_weights(weights: Weights) -> int:
 
 def count_flops(network: ProxyNetwork, size: int = 512) -> float:
     """The multiplications and additions of its convolutions and dense layers, on `size` x `size` pixels."""
-    counts = []
+    counts: list[int] = []
 
     # XLA's own count would include the zeros with which convolutions are padded for speed.
     def count(call: Callable, arguments: tuple, options: dict, context: nn.module.InterceptorContext) -> Any:
         outputs = call(*arguments, **options)
         if isinstance(context.module, nn.Conv | nn.Dense) and context.method_name == "__call__":
-            kernel = context.module.get_variable("params", "kernel")
+            kernel: jax.Array = context.module.get_variable("params", "kernel")
             counts.append(2 * outputs.size * kernel.size // kernel.shape[-1])
         return outputs
 
