@@ -1,6 +1,8 @@
 """Our networks against the same ones in PyTorch, in turns in one run. DETR's twin needs `transformers`.
 
 python -m benchmarks.against_pytorch [--only lowlight steps detr]
+
+On a GPU both sides train in bfloat16, may use TF32 elsewhere, and take their inputs from the host and hand results back.
 """
 
 import argparse
@@ -23,15 +25,16 @@ from reen_jax.models import detr, generators, lowlight, pretrained
 from reen_jax.models.architecture import Architecture, LowLightArchitecture
 from reen_jax.train import loop
 
-_STEPS = 8
+_ON_GPU = jax.default_backend() == "gpu"
+_DEVICE, _STEPS, _TURNS = ("cuda", 200, 21) if _ON_GPU else ("cpu", 8, 5)
 _LAYOUTS = {"PyTorch": torch.contiguous_format, "PyTorch, channels last": torch.channels_last}
 
 
-def _race(title: str, runners: Mapping[str, Callable[..., Any]], turns: int = 5) -> None:
+def _race(title: str, runners: Mapping[str, Callable[..., Any]], turns: int = _TURNS) -> None:
     times = [{name: timeit.timeit(run, number=1) for name, run in runners.items()} for _ in range(turns + 1)][1:]
     print(
         title + ":",
-        "; ".join(f"{name} {statistics.median(t[name] for t in times):.3f} s" for name in runners),
+        "; ".join(f"{name} {statistics.median(t[name] for t in times):.4f} s" for name in runners),
         flush=True,
     )
 
@@ -89,10 +92,10 @@ def enhancement() -> None:
         apply = functools.partial(lowlight.compiled_apply, lowlight.LowLightNetwork(shape), base | modulation)
         runners[name] = lambda apply=apply: np.asarray(apply(exposure, 0.5))
     for name, layout in _LAYOUTS.items():
-        twin = _TorchUNet(_paper_shape().widths, 3).to(memory_format=layout)  # type: ignore[call-overload]
+        twin = _TorchUNet(_paper_shape().widths, 3).to(_DEVICE, memory_format=layout)  # type: ignore[call-overload]
         assert sum(weight.numel() for weight in twin.parameters()) == 7_760_748 + 29_560
         planes = torch.tensor(exposure.planes).permute(0, 3, 1, 2).contiguous(memory_format=layout)
-        runners[name] = torch.inference_mode()(functools.partial(twin, planes))
+        runners[name] = torch.inference_mode()(lambda twin=twin, planes=planes: twin(planes.to(_DEVICE)).cpu())
     _race("The low-light paper's network on 1024 x 1024", runners)
 
 
@@ -105,13 +108,19 @@ def _race_steps(title: str, loss: loop.Loss, weights: Any, example: Any, count: 
     extra = twin.down[0][0][0].in_channels - 4  # type: ignore[index]
 
     def steps(layout: torch.memory_format) -> None:
-        twin.to(memory_format=layout)  # type: ignore[call-overload]
-        adam, planes = torch.optim.Adam(twin.parameters(), 1e-4), torch.rand(count, 4, side // 2, side // 2)
+        twin.to(_DEVICE, memory_format=layout)  # type: ignore[call-overload]
+        adam = torch.optim.Adam(twin.parameters(), 1e-4, fused=_ON_GPU)
+        planes = torch.rand(count, 4, side // 2, side // 2).contiguous(memory_format=layout)
+        batch = planes, torch.ones(count, extra), torch.rand(count, 3, side, side).contiguous(memory_format=layout)
         for _ in range(_STEPS):
             adam.zero_grad()
-            image = twin(planes.contiguous(memory_format=layout), torch.ones(count, extra) if extra else None)
-            (image - 0.5).abs().mean().backward()
+            planes, condition, wanted = (part.to(_DEVICE, non_blocking=True) for part in batch)
+            with torch.autocast(_DEVICE, torch.bfloat16, enabled=_ON_GPU):
+                image = twin(planes, condition.to(torch.bfloat16 if _ON_GPU else torch.float32) if extra else None)
+            loss = (image - wanted).abs().mean()
+            loss.backward()
             adam.step()
+        loss.item()
 
     _race(
         f"{title}, {_STEPS} steps",
@@ -122,7 +131,8 @@ def _race_steps(title: str, loss: loop.Loss, weights: Any, example: Any, count: 
 
 def training() -> None:
     shape = _paper_shape(modulation=0)
-    network, example = lowlight.LowLightNetwork(shape), jax.tree.map(lambda leaf: leaf[0], _exposure(1, 512))
+    network = lowlight.LowLightNetwork(shape, loop.compute_dtype())
+    example = jax.tree.map(lambda leaf: leaf[0], _exposure(1, 512))
 
     def base_loss(layers: Any, batch: Any, _: None) -> tuple[jax.Array, loop.Terms]:
         return metrics.l1(lowlight.apply(network, layers, batch[0], 0.0), batch[1]), {}
@@ -134,7 +144,7 @@ def training() -> None:
 
     config, frame = presets.proxy_job("re_stage", "paper"), raw.Frame(np.zeros((2, 2), np.uint16), "RGGB", 12, 0, 4095)
     space = isp.from_mapping({"kind": "builtin", "space": "paper"}).space(frame)
-    proxy = generators.ProxyNetwork(Architecture.from_json(config.model.to_dict()), space)
+    proxy = generators.ProxyNetwork(Architecture.from_json(config.model.to_dict()), space, loop.compute_dtype())
 
     def stage_loss(layers: Any, batch: Any, _: None) -> tuple[jax.Array, loop.Terms]:
         return metrics.l1(
@@ -153,17 +163,16 @@ def detection() -> None:
     image = np.random.default_rng(0).random((384, 1280, 3), np.float32)
     backbone = transformers.ResNetConfig(out_features=["stage4"])
     twin = transformers.DetrForObjectDetection(transformers.DetrConfig(backbone_config=backbone, num_labels=91))
-    twin.eval().requires_grad_(False)
+    twin.eval().requires_grad_(False).to(_DEVICE)
     forward = jax.jit(lambda pixels, params: module.bind({"params": params})(pixels).logits.mean())
     backward = jax.jit(jax.grad(forward))
+    mean, deviation = (torch.tensor(v).to(_DEVICE) for v in (pretrained.IMAGENET_MEAN, pretrained.IMAGENET_DEVIATION))
 
     def in_torch(layout: torch.memory_format, with_gradient: bool) -> None:
-        pixels = torch.tensor((image - pretrained.IMAGENET_MEAN) / pretrained.IMAGENET_DEVIATION)[None].permute(
-            0, 3, 1, 2
-        )
-        value = twin(pixel_values=pixels.contiguous(memory_format=layout).requires_grad_(with_gradient)).logits.mean()
-        if with_gradient:
-            value.backward()
+        pixels = ((torch.from_numpy(image).to(_DEVICE) - mean) / deviation)[None].permute(0, 3, 1, 2)
+        pixels = pixels.contiguous(memory_format=layout).requires_grad_(with_gradient)
+        value = twin(pixel_values=pixels).logits.mean()
+        (torch.autograd.grad(value, pixels)[0] if with_gradient else value).cpu()
 
     for title, ours in (("forward", forward), ("forward and backward", backward)):
         theirs: dict[str, Callable] = {
@@ -176,6 +185,7 @@ def main() -> None:
     races = {"lowlight": enhancement, "steps": training, "detr": detection}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=races, default=list(races))
+    torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
     for name in parser.parse_args().only:
         races[name]()
 

@@ -35,10 +35,11 @@ def _timed(
     # Compilation is left out.
     bare_step(2)
     evaluate(weights)
-    inside, began = options["steps"] * bare_step(_BARE_STEPS), time.monotonic()
+    step, began = bare_step(_BARE_STEPS), time.monotonic()
     trained = _fit(trainer, weights, sample, evaluate, folder, **options)
     seconds = time.monotonic() - began
-    print(f"{folder.name}: {seconds:.1f} s, of which {1 - inside / seconds:.0%} outside the step", flush=True)
+    outside = 1 - options["steps"] * step / seconds
+    print(f"{folder.name}: {1000 * step:.1f} ms a step; {seconds:.1f} s, of which {outside:.0%} outside it", flush=True)
     return trained
 
 

@@ -4,6 +4,9 @@ import os
 import sys
 from pathlib import Path
 
+# JAX would take three quarters of a GPU at once, and starve an ISP's workers or a PyTorch loss on the same card.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 
 def cache_compilations() -> None:
     """Keeps compiled code on disk, as the command line does, so that later runs start sooner. Call it first."""

@@ -75,8 +75,8 @@ def write(path: files.PathLike, image: np.ndarray) -> None:
 
 
 def to_unit(image: np.ndarray) -> np.ndarray:
-    """Integer codes to float32 in 0..1."""
-    return np.multiply(image, np.float32(1 / np.iinfo(image.dtype).max), dtype=np.float32)
+    """Integer codes of 8 or 16 bits to float32 in 0..1. It works on JAX's arrays too."""
+    return image * np.float32(1 / np.iinfo(image.dtype).max)
 
 
 def from_unit(image: np.ndarray, dtype: type[np.unsignedinteger] = np.uint8) -> np.ndarray:

@@ -39,6 +39,11 @@ class Example(NamedTuple):
     reconstructed: Array
     final: Array
 
+    def in_unit(self) -> "Example":
+        """With images of integer codes as float32 in 0..1."""
+        start, first, final = map(images.to_unit, (self.capture.start, self.reconstructed, self.final))
+        return Example(self.capture._replace(start=start), self.point, first, final)
+
 
 def draw_points(space: Space, count: int, whole_share: float, seed: int) -> np.ndarray:
     """`count` points: the share `whole_share` on a Halton sequence over the whole space, the rest about the start."""
@@ -145,7 +150,10 @@ class Pairs:
         return self.image(self._starts[scene])
 
     def sample(self, pairs: Sequence[Pair], size: int, rng: np.random.Generator) -> Example:
-        """A random patch, `size` pixels square, of one of `pairs`."""
+        """A random patch, `size` pixels square, of one of `pairs`.
+
+        Its images stay integer codes, which are a quarter of the bytes to stack and to send to a device.
+        """
         pair = pairs[int(rng.integers(len(pairs)))]
         start = self.start_render(pair.scene)
         top, left = views.snap(
@@ -153,7 +161,7 @@ class Pairs:
         )
 
         def patch(image: np.ndarray) -> np.ndarray:
-            return images.to_unit(np.asarray(image)[top : top + size, left : left + size])
+            return np.asarray(image)[top : top + size, left : left + size]
 
         planes = np.asarray(self.planes(pair.scene))[top // 2 : (top + size) // 2, left // 2 : (left + size) // 2]
         final = patch(self.image(pair.final))

@@ -41,13 +41,16 @@ def _convolve(hidden: jax.Array, kernel: Any) -> jax.Array:
 
 
 def features(weights: VggWeights, image: jax.Array) -> list[jax.Array]:
-    """The last ReLU of each of the five blocks, for N x H x W x 3 images in 0..1 of 16 pixels or more."""
-    hidden = (image - pretrained.IMAGENET_MEAN) / pretrained.IMAGENET_DEVIATION
+    """The last ReLU of each of the five blocks, for N x H x W x 3 images in 0..1 of 16 pixels or more.
+
+    It computes in the type of `weights`, and returns float32.
+    """
+    hidden = ((image - pretrained.IMAGENET_MEAN) / pretrained.IMAGENET_DEVIATION).astype(weights[0][0][0].dtype)
     outputs: list[jax.Array] = []
     for block in weights:
         if outputs:
             hidden = max_pool(hidden[:, : hidden.shape[1] // 2 * 2, : hidden.shape[2] // 2 * 2])
         for kernel, bias in block:
             hidden = jax.nn.relu(_convolve(hidden, kernel) + bias)
-        outputs.append(hidden)
+        outputs.append(hidden.astype(jnp.float32))
     return outputs

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ Terms = dict[str, jax.Array]
 Loss = Callable[[Tree, Tree, Tree], tuple[jax.Array, Terms]]
 Sampler = Callable[[np.random.Generator], Tree]
 
-_BATCHES_AHEAD = 2
+_MOST_LOADERS = 8
 
 
 class State(NamedTuple):
@@ -59,6 +60,9 @@ class Trainer:
         if jax.process_count() > 1 and self._devices < jax.local_device_count():
             raise InputError(f"batch_size {batch_size} cannot be shared among {jax.device_count()} devices; change it.")
 
+        mesh = jax.sharding.Mesh(jax.local_devices()[: self._devices], "devices")
+        self._by_device = jax.NamedSharding(mesh, jax.P("devices"))
+
         def step(state: State, batch: Tree, frozen: Tree, expected_step: jax.Array) -> tuple[State, Terms]:
             (total, terms), gradient = jax.value_and_grad(loss, has_aux=True)(state.weights, batch, frozen)
             gradient, terms = jax.lax.pmean((gradient, terms | {"loss": total}), "devices")
@@ -79,16 +83,19 @@ class Trainer:
         """This process's share of a batch. Each example has its own seed, so the sharing changes nothing."""
         first = jax.process_index() * self._share
         examples = [sample(np.random.default_rng([seed, step, first + index])) for index in range(self._share)]
-        return jax.tree.map(
+        batch = jax.tree.map(
             lambda *leaves: np.stack(leaves).reshape(self._devices, -1, *np.shape(leaves[0])), *examples
         )
+        return jax.device_put(batch, self._by_device)
 
     def _batches(self, sample: Sampler, seed: int, steps: range) -> Iterator[Tree]:
-        with futures.ThreadPoolExecutor(1) as pool:
+        # On a CPU the steps need the cores; an accelerator outruns a single loader.
+        loaders = 1 if jax.default_backend() == "cpu" else min(_MOST_LOADERS, os.cpu_count() or 1)
+        with futures.ThreadPoolExecutor(loaders) as pool:
             ahead: collections.deque[futures.Future] = collections.deque()
             for step in steps:
                 ahead.append(pool.submit(self._batch, sample, seed, step))
-                if len(ahead) > _BATCHES_AHEAD:
+                if len(ahead) > loaders + 1:
                     yield ahead.popleft().result()
             while ahead:
                 yield ahead.popleft().result()

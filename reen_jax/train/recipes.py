@@ -83,7 +83,8 @@ def loss(
             continue
         terms[f"{stage}_l1"] = share * recipe.l1 * metrics.l1(image, wanted(stage, batch))
         if stage == "reconstruction" and recipe.vgg:
-            terms["vgg"] = share * recipe.vgg * losses.perceptual(vgg_weights, image, batch.reconstructed)
+            cast = optax.tree.cast(vgg_weights, network.dtype)
+            terms["vgg"] = share * recipe.vgg * losses.perceptual(cast, image, batch.reconstructed)
         if stage == "enhancement" and recipe.colour:
             terms["colour"] = recipe.colour * losses.colour(image, batch.final)
     if recipe.adversarial:

@@ -51,7 +51,7 @@ def train(
     examples = [
         pairs.sample(pairs.held_out or pairs.training, patch, rng) for _ in range(max(1, _HELD_OUT_PIXELS // patch**2))
     ]
-    batch = jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
+    batch = jax.tree.map(lambda *leaves: np.stack(leaves), *examples).in_unit()
     real = np.asarray(recipes.wanted(recipe.stage, batch))
 
     def evaluate(weights: loop.Tree) -> tuple[dict[str, float], np.ndarray]:
@@ -59,9 +59,12 @@ def train(
         scores = {"l1": float(metrics.l1(predicted, real)), "psnr": float(metrics.psnr(predicted, real))}  # type: ignore[arg-type]
         return scores, np.vstack([np.hstack(list(shown[:_PICTURED])) for shown in (predicted, real)])
 
+    def loss(weights: loop.Tree, codes: Example, frozen: loop.Tree) -> tuple[jax.Array, loop.Terms]:
+        return recipes.loss(network, recipe, weights, codes.in_unit(), frozen)
+
     weights = recipes.initial_weights(network, recipe, jax.tree.map(lambda leaf: leaf[:1], batch), seed)
     weights["generator"] = weights["generator"] | (start or {})
-    trainer = loop.Trainer(functools.partial(recipes.loss, network, recipe), recipes.optimiser(recipe), batch_size)
+    trainer = loop.Trainer(loss, recipes.optimiser(recipe), batch_size)
     sample = functools.partial(pairs.sample, pairs.training, patch)
     trained = fit.fit(
         trainer, weights, sample, evaluate, folder, steps=recipe.steps, interval=interval, seed=seed, frozen=vgg_weights
