@@ -2,7 +2,7 @@
 
 python -m benchmarks.against_pytorch [--only lowlight steps detr]
 
-On a GPU both sides train in bfloat16, may use TF32 elsewhere, and take their inputs from the host and hand results back.
+On a GPU both sides train in bfloat16, may use TF32 elsewhere, and copy inputs and results across the bus.
 """
 
 import argparse

@@ -39,7 +39,8 @@ def hide_settings(target: Isp, scenes: Sequence[data.Scene], seed: int) -> tuple
     They are drawn again if the start already scores 28 dB, or if a quarter of the references is clipped.
     """
     frames = [scene.frame() for scene in scenes]
-    space, rng = target.space(frames[0]), np.random.default_rng(seed)
+    # A stream of its own: from the bare seed, a random search would draw these very settings.
+    space, rng = target.space(frames[0]), np.random.default_rng(seed).spawn(1)[0]
     starts = [target.render(frame, space.start) for frame in frames]
     while True:
         hidden = space.decode(rng.normal(space.start_point, SPREAD))

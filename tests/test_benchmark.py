@@ -1,13 +1,21 @@
 import json
 from pathlib import Path
 
-from benchmarks import runs, summary
+import support
+
+from benchmarks import runs, summary, tasks
 
 
 def plant(method, seed, scores):
     path = runs.path_of(Path("curves"), "look", method, seed)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps({budget: [score, 1.0] for budget, score in ({0: 10} | scores).items()}))
+
+
+def test_a_random_search_with_the_tasks_seed_does_not_draw_its_hidden_settings():
+    _, scenes = tasks.hide_settings(support.toy(), support.captures()[:3], seed=1)
+    task = tasks._matching(support.toy(), scenes[:2], scenes[2:])
+    assert runs.run(task, "random", 1, [60])[60].score < tasks.MAX_PSNR
 
 
 def test_the_verdicts_compare_seed_by_seed_and_name_the_strongest_rival():
