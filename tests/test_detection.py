@@ -10,13 +10,14 @@ import pytest
 import support
 import toy_isp
 
-from reen_jax import average_precision, images, raw, tune
+from reen_jax import average_precision, images, isp, raw, tune
 from reen_jax.average_precision import Objects
 from reen_jax.data import detection, labels, synthesis
 from reen_jax.errors import InputError
 from reen_jax.jobs import detect
 from reen_jax.models import detr
-from reen_jax.tune import detector, frame_losses
+from reen_jax.tune import detector, frame_losses, probes
+from reen_jax.tune.standings import Standings
 
 LIGHT = detection.Light(0.5, synthesis.Noise())
 
@@ -172,6 +173,21 @@ def test_real_kitti_folds_keep_drives_whole_and_share_out_the_pedestrians():
     assert sum(map(len, shares)) == 41 and sum(len({scene.group for scene in share}) for share in shares) == 29
     assert min(sum(label.name == "Pedestrian" for scene in share for label in scene.labels) for share in shares) >= 8
     assert sum(len(scene.labels) for scene in detection.load(support.SHARED / "data/coco", LIGHT)) == 148
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_standings_find_a_planted_switch_and_slope_beside_one_wild_scene(seed):
+    parameters = support.PARAMETERS | {"filter": {"default": True}}
+    space = isp.from_function(toy_isp.render, parameters, version="1").space(support.captures()[0].frame())
+    rng, start, scenes = np.random.default_rng(seed), space.start_point, np.arange(300) % 6
+    points = probes.drawn(space, start, 0.15, 300, rng)
+    losses = 10 * scenes + points[:, -1] - 3 * points[:, 0] + rng.normal(0, np.where(scenes, 0.5, 500))
+    losses[7] = np.inf
+    moved = [start + step * np.eye(len(start))[index] for index, step in ((0, 0), (-1, -1), (0, 0.2), (4, 0.2))]
+    mean, covariance = Standings(space, points, scenes, losses, 320).at(np.array(moved))
+    changes = np.eye(4)[1:] - np.eye(4)[0]
+    switched_off, more_gain, unused = changes @ mean / np.sqrt(np.diag(changes @ covariance @ changes.T))
+    assert max(switched_off, more_gain) < -2 and abs(unused) < 2
 
 
 def example(heading):

@@ -62,6 +62,7 @@ def divide(numerator: jax.Array, denominator: ArrayLike) -> jax.Array:
 def stored(values: jax.Array) -> jax.Array:
     """Makes XLA compute `values` once, where it would otherwise redo it for every tap that reads it."""
     if jax.default_backend() != "cpu":
+        # There a branch would wait for the host.
         return jax.lax.optimization_barrier(values)
-    # The CPU compiler fuses through optimization barriers, but never across a branch. On a GPU a branch waits for the host.
+    # The CPU compiler fuses through optimization barriers, but never across a branch.
     return jax.lax.cond(values.ravel()[0] == values.ravel()[0], lambda v: v, jnp.zeros_like, values)
