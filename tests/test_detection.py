@@ -198,19 +198,34 @@ def example(heading):
         "scenes": [dataclasses.replace(scene, reference=None) for scene in support.planted()],
     }
     exec(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1], names)
-    return names["result"].summary
+    return names["result"]
 
 
 def test_the_docs_pytorch_loss_drives_a_run():
     pytest.importorskip("torch")
-    scores = example("A loss with its gradient")["held_out"]
+    result = example("A loss with its gradient")
+    # A smooth loss is spared the evaluation of every render.
+    assert not all(map(result.session.is_judged, result.session.history))
+    scores = result.summary["held_out"]
     assert scores["tuned"]["loss"] < 0.5 * scores["start"]["loss"]
 
 
 def test_the_docs_plain_score_drives_a_run():
-    summary = example("A score with no gradient")
+    summary = example("A score with no gradient").summary
     assert summary["held_out"]["tuned"]["loss"] < 1.2 * summary["held_out"]["start"]["loss"] < 0
     assert summary["renders"] <= 60
+
+
+def test_a_rough_score_is_raised_by_its_standings():
+    def jumpy(image, scene):
+        return -abs(float(image.mean()) - 0.75) + 0.03 * np.random.default_rng(int(255 * image.sum())).normal()
+
+    scenes = [dataclasses.replace(scene, reference=None) for scene in support.planted()]
+    result = tune.tune(support.toy(), scenes, tune.plain_score(jumpy), budget=60, progress=False)
+    assert all(map(result.session.is_judged, result.session.history))
+    for comparison in result.comparisons:
+        before, after = (abs(images.to_unit(image).mean() - 0.75) for image in (comparison.start, comparison.tuned))
+        assert after < 0.6 * before
 
 
 def test_a_limit_holds_back_a_jax_loss_that_wants_white():

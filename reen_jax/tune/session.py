@@ -152,7 +152,7 @@ class Session:
         box = seen.min(axis=0), seen.max(axis=0)
         self.proxy = dataclasses.replace(proxy, memories=memories, box=box, geometry=self._isp.geometry)
 
-    def _image(self, scene: int, point: np.ndarray) -> np.ndarray | None:
+    def image(self, scene: int, point: np.ndarray) -> np.ndarray | None:
         """A whole render that has been made, or None."""
         (outcome,) = self._ledger.render(
             [Job(self.scenes[scene], self.space.decode(point))], reserve=self._ledger.budget
@@ -165,7 +165,7 @@ class Session:
         if windows is None or not self.objective.frame_terms:
             return loss
         if (scene, point.tobytes()) not in self._frame_losses:
-            image = self._image(scene, point)
+            image = self.image(scene, point)
             assert image is not None
             on_view = float(self.objective(images.to_unit(windows), self.views[scene].target))
             on_frame = self.objective.total(self.objective.of_frame(image, self.scenes[scene]))
@@ -190,7 +190,7 @@ class Session:
         start, points = self.start_render(its_scene), self.proxy.memory(its_scene).points[:count]
         view = views.whole(self._isp.geometry.apply(its_scene.frame().planes(), cell=2), start)
         exact = {o.point.astype(np.float32).tobytes(): o.point for o in self.renders(scene)}
-        return Memory(view, points, np.array([self._image(scene, exact[point.tobytes()]) for point in points])[:, None])
+        return Memory(view, points, np.array([self.image(scene, exact[point.tobytes()]) for point in points])[:, None])
 
     def everywhere(self, point: np.ndarray) -> list[Request]:
         return [(scene, point) for scene in range(self.scene_count)]

@@ -12,6 +12,7 @@ import numpy as np
 import optax
 import scipy.stats
 
+from reen_jax.data.views import Array
 from reen_jax.isp import Space
 from reen_jax.models import encoding
 from reen_jax.tune.kriging import padded
@@ -38,7 +39,7 @@ class _Renders(NamedTuple):
     standings: np.ndarray  # N, about standard normal
 
 
-def _likeness(kernel: _Kernel, first: jax.Array, second: jax.Array) -> jax.Array:
+def _likeness(kernel: _Kernel, first: Array, second: Array) -> jax.Array:
     """Matern 3/2 between A x F and B x F features."""
     first, second = (features * jnp.exp(kernel.relevance) for features in (first, second))
     squares = (first**2).sum(1)[:, None] + (second**2).sum(1) - 2 * jnp.matmul(first, second.T, precision="highest")
@@ -48,9 +49,9 @@ def _likeness(kernel: _Kernel, first: jax.Array, second: jax.Array) -> jax.Array
 
 def _factor(kernel: _Kernel, renders: _Renders) -> jax.Array:
     same, used, eye = renders.scenes[:, None] == renders.scenes, renders.scenes >= 0, jnp.eye(len(renders.scenes))
-    signal = _likeness(kernel, renders.features, renders.features) * (
-        jnp.exp(kernel.shared) + jnp.exp(kernel.own) * same
-    )
+    variance = jnp.exp(kernel.shared) + jnp.exp(kernel.own) * same
+    signal = _likeness(kernel, renders.features, renders.features) * variance
+    # The constant term lets a scene's ranks as a whole be off, and the floor keeps float32's factor sound.
     matrix = signal + 0.1 * same + (jnp.exp(kernel.noise) + 1e-2) * eye
     return jnp.linalg.cholesky(jnp.where(used[:, None] & used, matrix, eye))
 
