@@ -15,6 +15,7 @@ from reen_jax.tune.methods import METHODS
 OURS = ("auto", "measured")
 _DIRECT = ("cma", "cma_all", "tpe", "tpe_all", "random", "sweep")
 _SHOWN_BUDGETS = (30, 100, 300, 1000, 3000)
+_COLOURS = ("black", "C0", "C1", "tan", "gold", "C2", "C3", "C6", "C4", "C9", "C7", "C5")
 
 # By method, then by seed.
 Curves = dict[str, dict[int, runs.Curve]]
@@ -86,20 +87,18 @@ def _picture(by_task: dict[str, Curves]) -> bytes:
     for index, (task, curves) in enumerate(by_task.items(), 1):
         axes = figure.add_subplot(rows, columns, index, title=task, xscale="log", xlabel="renders")
         axes.set_ylabel("mAP@0.5" if task == "detection" else "held-out PSNR (dB)")
-        seeds = max(curves.values(), key=len)
+        seeds, ours = len(max(curves.values(), key=len)), list(_at(curves, "auto", 300).values())
         for method, by_seed in curves.items():
-            # Medians over different seeds are not comparable, so each line ends where its seeds do.
-            budgets = sorted(
-                b for b in set().union(*by_seed.values()) if b and len(_at(curves, method, b)) == len(seeds)
-            )
-            if budgets:
-                style = (
-                    {"color": "black", "linewidth": 2.5}
-                    if method == "auto"
-                    else {"color": f"C{list(METHODS).index(method) % 10}"}
-                )
-                medians = [np.median(list(_at(curves, method, budget).values())) for budget in budgets]
-                (handles[method],) = axes.plot(budgets, medians, marker=".", **style)
+            colour, width = _COLOURS[list(METHODS).index(method) % len(_COLOURS)], 2.5 if method == "auto" else 1.5
+            budgets = sorted(set().union(*by_seed.values()) - {0})
+            whole = [budget for budget in budgets if len(_at(curves, method, budget)) == seeds]
+            points = {budget: np.median(list(_at(curves, method, budget).values())) for budget in whole}
+            (handles[method],) = axes.plot(whole, list(points.values()), ".-", color=colour, linewidth=width)
+            # Medians over different seeds are not comparable, so fewer seeds are placed by their distance from `auto`.
+            if ours and (rest := [budget for budget in budgets if budget not in whole]):
+                points |= {budget: np.median(ours) - _lead(curves, 300, method, budget)[0] for budget in rest}
+                shown = sorted([*whole[-1:], *rest])
+                axes.plot(shown, [points[budget] for budget in shown], ".:", color=colour, markersize=4)
         axes.grid(alpha=0.3)
     figure.legend(handles.values(), handles, loc="outside lower center", ncols=6)
     stream = io.BytesIO()
