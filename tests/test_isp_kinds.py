@@ -1,3 +1,4 @@
+import contextlib
 import re
 import shutil
 import sys
@@ -81,7 +82,8 @@ def test_a_timeout_ends_the_whole_process_tree():
         toy_command("hang", timeout=5).render(support.random_frame())
     assert failure.value.timed_out
     for pid in map(int, re.search(r"pids (\d+) (\d+)", failure.value.log).groups()):
-        assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        with contextlib.suppress(psutil.NoSuchProcess):
+            assert psutil.Process(pid).status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
 
 
 def test_a_worker_that_dies_is_replaced():

@@ -14,6 +14,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -25,17 +26,31 @@ from reen_jax.errors import RenderError
 from reen_jax.raw import Frame
 
 _LOG_BYTES = 20_000
-_START_SECONDS = 120
+_START_SECONDS, _END_SECONDS = 120, 30
+
+
+def _has_ended(process: psutil.Process) -> bool:
+    """A zombie counts: it holds nothing, and in a container nobody may ever collect it."""
+    try:
+        return not process.is_running() or process.status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+    except psutil.Error:
+        return True
 
 
 def kill_tree(leader: int) -> None:
-    """Kills a process group, and the leader's descendants that have left the group."""
+    """Kills a process group and the leader's descendants that have left the group, and waits for those to end."""
+    descendants = []
     with contextlib.suppress(psutil.Error):
-        for descendant in psutil.Process(leader).children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                descendant.kill()
+        descendants = psutil.Process(leader).children(recursive=True)
+    for descendant in descendants:
+        with contextlib.suppress(psutil.Error):
+            descendant.kill()
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, signal.SIGKILL)
+    # A signal only asks. Until a program has ended, it holds the licence seat or the file that a retry needs.
+    deadline = time.monotonic() + _END_SECONDS
+    while not all(map(_has_ended, descendants)) and time.monotonic() < deadline:
+        time.sleep(0.005)
 
 
 class _Worker:
