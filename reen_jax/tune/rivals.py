@@ -19,7 +19,8 @@ from reen_jax.tune.session import Session
 Search = Iterator[list[np.ndarray]]
 
 # Each rival's best settings on the benchmark's development seeds.
-_CMA_STEP, _CMA_POPULATION = 0.1, 1.0
+# CMA-ES's are its step and its population, as a multiple of the usual one: for hundreds of generations, and for fewer.
+_CMA_PATIENT, _CMA_BRISK = (0.05, 2), (0.1, 1)
 _GN_PROBE, _GN_DAMPING, _GN_MEMORY = 0.05, 0.25, 0.5
 _STEPS_PER_RENDER = 6
 
@@ -84,9 +85,10 @@ def cma_es(session: Session, one_scene: bool) -> Search:
         "seed": math.nan,
         "randn": lambda *shape: rng.normal(size=shape),
     }
-    strategy = None
-    for scenes, count in _generations(session, one_scene, round(_CMA_POPULATION * (4 + int(3 * math.log(len(start)))))):
-        strategy = strategy or cma.CMAEvolutionStrategy(start, _CMA_STEP, options | {"popsize": max(count, 3)})
+    is_patient = one_scene and not (session.batches or session.objective.frame_terms)
+    strategy, (step, multiple) = None, _CMA_PATIENT if is_patient else _CMA_BRISK
+    for scenes, count in _generations(session, one_scene, multiple * (4 + int(3 * math.log(len(start))))):
+        strategy = strategy or cma.CMAEvolutionStrategy(start, step, options | {"popsize": max(count, 3)})
         if session.remaining < strategy.popsize * len(scenes):
             return
         asked = strategy.ask()
