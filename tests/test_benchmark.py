@@ -1,9 +1,13 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import support
+import toy_isp
 
 from benchmarks import runs, summary, tasks
+from reen_jax import isp
+from reen_jax.tune import auto
 
 
 def plant(method, seed, scores):
@@ -28,3 +32,18 @@ def test_the_verdicts_compare_seed_by_seed_and_name_the_strongest_rival():
     # The difference of the medians would be +1.0 at 300.
     assert [cell.strip() for cell in row.split("|")[4:8]] == ["-3.0 (`tpe`, 1)", "+5.0", "+3.0", "100"]
     assert "45.0 [1]" in Path("out/tables.md").read_text()
+
+
+def test_steps_without_probes_reach_a_planted_look_sooner(monkeypatch):
+    def banded(frame, params):
+        image = toy_isp.develop(frame.mosaic, support.HIDDEN)
+        return image ** np.repeat([params[f"band{band}"] for band in range(16)], 2)[:, None, None]
+
+    target = isp.from_function(
+        banded, {f"band{band}": {"default": 1.0, "min": 0.1, "max": 10, "scale": "log"} for band in range(16)}
+    )
+    _, scenes = tasks.hide_settings(target, support.captures()[:3], seed=1)
+    task, early = tasks._matching(target, scenes[:2], scenes[2:]), 24
+    coasting = runs.run(task, "measured", 0, [early, 50])
+    monkeypatch.setattr(auto, "_MISSES", 0)
+    assert coasting[early].score > runs.run(task, "measured", 0, [early, 50])[early].score + 10

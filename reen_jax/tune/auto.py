@@ -2,9 +2,10 @@
 
 It begins on one scene at a time, where a few renders buy a long step. Later it works on all scenes
 at once, and spends each render on the scene and parameter about which it has most to learn.
+A step costs one render, and new slopes one per parameter, so it coasts on the old ones while they promise a gain.
 """
 
-import itertools
+import functools
 from collections.abc import Iterator
 from concurrent import futures
 from typing import NamedTuple
@@ -13,7 +14,7 @@ import jax
 import numpy as np
 
 from reen_jax.models import encoding
-from reen_jax.tune import hazards, iso, local, probes
+from reen_jax.tune import hazards, iso, leaps, local, probes
 from reen_jax.tune.fusion import Fusion
 from reen_jax.tune.session import Observation, Request, Session
 
@@ -22,6 +23,8 @@ _RADIUS = 0.25
 _OPENING_SHARES, _OPENING_RENDERS = (0.4, 0.9), 6
 # The probes per parameter that its first scene gets, and each later one. Half a Jacobian is of little use.
 _FIRST_DWELL, _DWELL = 2, 1
+# The first scene is left early after a round that gains less than this much of the problem's unit.
+_WORTH_DWELLING = 1.0
 # Probes per round and parameter, in the opening and after it; and the most of any round.
 _OPENING_PROBES, _LATER_PROBES, _MOST_PROBES = 1 / 2, 1 / 3, 12
 _CHECKED_SCENES = 3
@@ -29,9 +32,13 @@ _CHECKED_SCENES = 3
 _LESSONS = (0.0, 0.3)
 # Probes aim to change the image by this share of its error.
 _PROBE_SIZE = 0.5
-# From this share of the budget on, each round tries so many long moves, and takes one that gains so much.
-_LEAPS_FROM, _LEAPS, _WORTHWHILE_LEAP = 0.25, 2, 0.7
-_LEAST_MERIT, _RELAXING_PULL = 0.02, 20.0
+# The share of the budget from which each round tries long moves.
+_LEAPS_FROM = 0.25
+# A step that promises this much of the problem's unit is tried without probes, until so many have failed.
+_WORTH_COASTING, _MISSES = 0.2, 2
+# The prices of a step's squared length and of the squared distance from the start, in the opening and after it.
+# Without the second, a parameter that hardly matters to the first scenes drifts onto a plateau.
+_STIFFNESSES, _PULLS = (2.0, 0.2), (3.0, 1.0)
 # Stands in for the squared error where there is no reference to measure one against.
 _NOMINAL_ERROR = 1e-3
 _STEPS_BETWEEN_BATCHES = 4
@@ -61,7 +68,11 @@ class _Search:
         self.total = max(session.remaining, 1)
         self.opening_share = float(np.clip(_OPENING_RENDERS * len(self.space) / self.total, *_OPENING_SHARES))
         self.centre, self.radius = np.tile(start, self.nodes.count), _RADIUS
-        self.active = session.scene_count if session.batches or self.nodes.count > 1 else 1
+        # Neither a rig nor a table can go on from one render of one scene.
+        self.is_sequential = not session.batches and self.nodes.count == 1
+        self.active = 1 if self.is_sequential else session.scene_count
+        self.scene_weights = np.ones(self.active)
+        self.turn, self.laps, self.first_loss, self.lessons = 0, 0.0, np.inf, list(_LESSONS)
         self.errors = np.full(session.scene_count, 0.02)
         self.error = 0.02
         self.curvature: np.ndarray | None = None
@@ -72,6 +83,20 @@ class _Search:
     @property
     def spent_share(self) -> float:
         return 1 - self.session.remaining / self.total
+
+    @property
+    def is_opening(self) -> bool:
+        return self.spent_share < self.opening_share
+
+    def probe_count(self) -> int:
+        share = _OPENING_PROBES if self.is_opening else _LATER_PROBES
+        return int(np.clip(round(len(self.space) * share), 2, _MOST_PROBES))
+
+    @property
+    def is_ending(self) -> bool:
+        """The last points are verified on every scene, so that the best of them can be handed in."""
+        per_round = (1 if self.is_opening else self.session.scene_count) + self.probe_count()
+        return self.session.remaining <= min(3 * per_round, self.total // 5)
 
     def by_scene(self, points: np.ndarray | list[np.ndarray]) -> np.ndarray:
         """A wide points as S x A x D."""
@@ -116,7 +141,7 @@ class _Search:
         # Towards the end the scenes count alike, as they do in the score.
         weights = 1 / (np.array(ignorance) + 0.03 + 0.3 * self.spent_share)
         weights /= weights.sum()
-        self.error = float(weights @ self.errors[: self.active])
+        self.scene_weights, self.error = weights, float(weights @ self.errors[: self.active])
         # Filling up with weightless scenes keeps one compiled shape.
         spare = self.session.scene_count - self.active if self.active > 1 or self.session.objective.is_psnr else 0
         chosen = [*scenes, *[0] * spare]
@@ -130,30 +155,19 @@ class _Search:
         self.curvature = problem.curvature[np.ix_(own, own)]
         return problem
 
-    def leaps(self, problem: local.Problem, point: np.ndarray, scene: int) -> list[np.ndarray]:
-        """`point`, then long moves that the model is unsure of but does not expect to hurt; or none at all.
+    def doubt(self, scene: int, points: np.ndarray, tolerance: float = 1e-9) -> np.ndarray:
+        """The variance of the model's error at each of `points`, over the scene's squared error."""
+        return np.diag(self.fusion.covariance(scene, points)) / (self.errors[scene] + tolerance)
 
-        They cross the plateaus and shallow dips in which a descent stops.
-        """
-        space, start, size = self.space, self.space.start_point, len(self.space)
-
-        def best(far: np.ndarray, count: int) -> list[np.ndarray]:
-            doubt = np.diag(self.fusion.covariance(scene, far)) / (self.errors[scene] + 1e-9)
-            harm = np.maximum(problem.losses(far) - problem.losses(point[None]), 0)
-            outwards = np.maximum(((far - start) ** 2 - (point - start) ** 2) @ is_number, 0)
-            merit = np.minimum(doubt, 0.5) * np.exp(-harm / 3) / (1 + outwards / 0.05)
-            merit *= hazards.is_safe(hazards.corners(self.session.history), far) & (
-                np.abs(far - point).max(axis=1) > 0.1
-            )
-            return [space.snap(far[index]) for index in np.argsort(-merit)[:count] if merit[index] > _LEAST_MERIT]
-
-        is_number = np.array([not parameter.choices for parameter in space.parameters])
-        single = probes.stencil(space, point, probes.alone(self.rng.uniform(0.15, 0.45, size)))[1:]
-        chosen = best(np.vstack([single, np.where(np.eye(size, dtype=bool), start, point)]), _LEAPS)
-        # Parameters that drifted while they hardly mattered can make a better choice look bad, so it is tried without.
-        relaxed = np.where(is_number, problem.solve(1.0, 0.0, self.rng, _RELAXING_PULL), point)
-        chosen += best(np.array([relaxed, *probes.other_choices(space, relaxed)]), 1)
-        return [point, *chosen] if chosen else []
+    def next_turn(self, index: int, unit: float) -> int:
+        """The scene for round `index` of the opening."""
+        if self.nodes.count > 1:
+            return index % self.session.scene_count
+        self.laps += min(_OPENING_PROBES, _MOST_PROBES / len(self.space))
+        before, self.first_loss = self.first_loss, min(render.loss for render in self.session.renders(0))
+        if self.laps >= 1 and before - self.first_loss < _WORTH_DWELLING * unit:
+            self.laps = max(self.laps, _FIRST_DWELL)
+        return max(0, int((self.laps - _FIRST_DWELL) // _DWELL + 1)) % self.session.scene_count
 
     def round(self, problem: local.Problem, point: np.ndarray, index: int) -> _Round:
         """The renders that verify `point` in round `index`, and those that explore about it."""
@@ -162,66 +176,59 @@ class _Search:
         if session.batches:
             drawn = self.rng.normal(point, self.steps(0.2) / 2, (2 * size + 8, size))
             self.candidates = np.vstack([self.candidates, np.clip(drawn, 0, 1)])
-        if self.spent_share < self.opening_share and not session.batches:
-            laps = index * min(_OPENING_PROBES, _MOST_PROBES / size)
-            turn = max(0, int((laps - _FIRST_DWELL) // _DWELL + 1)) if self.nodes.count == 1 else index
-            turn %= session.scene_count
+        if self.is_opening and not session.batches:
+            turn = self.turn = self.next_turn(index, problem.unit)
             scenes, self.active = [turn], max(self.active, turn + 1)
             self.importance = np.ones(len(self.candidates))
-            share, tolerances = _OPENING_PROBES, {turn: 0.01 * self.error + 3e-6}
+            tolerances = {turn: 0.01 * self.error + 3e-6}
         else:
             scenes, self.active = list(range(session.scene_count)), session.scene_count
             # Settings that the model already knows to be bad matter less.
             losses = problem.losses(self.candidates)
             self.importance = np.exp(-np.clip(losses - losses[0], 0, 100) / 10)
-            share, tolerances = (
-                _LATER_PROBES,
-                {scene: 0.3 * (self.errors[scene] + local.ERROR_FLOOR) for scene in scenes},
-            )
-        count, candidates = int(np.clip(round(size * share), 2, _MOST_PROBES)), self.by_scene(self.candidates)
+            tolerances = {scene: 0.3 * (self.errors[scene] + local.ERROR_FLOOR) for scene in scenes}
+        count, candidates = self.probe_count(), self.by_scene(self.candidates)
         covariances = {scene: self.fusion.covariance(scene, candidates[scene]) for scene in scenes}
         checked = sorted(scenes, key=lambda scene: -covariances[scene][0, 0] / (self.errors[scene] + 1e-4))
-        # The last points are verified on every scene, so that the best of them can be handed in.
-        is_ending = session.remaining <= min(3 * (len(scenes) + count), self.total // 5)
         if session.batches:
             count = session.remaining // (session.batches - index) - len(checked)
-        elif not is_ending:
+        elif not self.is_ending:
             checked = checked[: max(_CHECKED_SCENES, self.nodes.count)]
         safe = hazards.is_safe(hazards.corners(session.history), candidates[scenes]).all(axis=0)
         picks = probes.most_informative(covariances, self.importance * safe, tolerances, count, checked)
         worst = int(self.errors.argmax())
-        may_leap = self.spent_share > _LEAPS_FROM and not (session.batches or is_ending) and self.nodes.count == 1
+        may_leap = self.spent_share > _LEAPS_FROM and self.is_sequential and not self.is_ending
         return _Round(
             [(scene, candidates[scene, 0]) for scene in checked],
             [(scene, candidates[scene, pick]) for scene, pick in picks],
             worst,
-            self.leaps(problem, point, worst) if may_leap else [],
+            leaps.proposed(session, problem, functools.partial(self.doubt, worst), point, self.rng) if may_leap else [],
         )
 
     def step(self) -> tuple[local.Problem, list[np.ndarray]]:
         """Descends from the centre, and returns the points on the way, the furthest first."""
-        stiffness = 2.0 if self.spent_share < self.opening_share else 0.2
+        stiffness, pull = _STIFFNESSES[not self.is_opening], _PULLS[not self.is_opening] * self.is_sequential
         path, corners = [self.centre], hazards.corners(self.session.history)
         for _ in range(_STEPS_BETWEEN_BATCHES if self.session.batches else 1):
             problem = self.problem(path[0])
-            point = problem.solve(self.radius, stiffness, self.rng)
+            point = problem.solve(self.radius, stiffness, self.rng, pull)
             rows = zip(self.rows(point), self.rows(self.centre), strict=True)
             path.insert(0, np.concatenate([self.space.snap(hazards.steer(corners, *pair)) for pair in rows]))
         return problem, path[:-1]
 
     def render(self, work: _Round) -> tuple[list[Observation], list[Observation]]:
         """The observations of the checks and of the leaps."""
-        session, leaps = self.session, [(work.worst, point) for point in work.leaps]
+        session, far = self.session, [(work.worst, point) for point in work.leaps]
         # Together they keep every worker busy. But near a point on which the ISP fails, probes are wasted.
         if session.has_failed and not session.batches:
             checks = session.render(work.checks, retry=True)
             if all(check.windows is None for check in checks):
                 return checks, []
-        seen = session.render(work.checks + leaps + work.probes)
+        seen = session.render(work.checks + far + work.probes)
         checks = session.render(work.checks, retry=True) if not session.batches else seen[: len(work.checks)]
-        return checks, seen[len(work.checks) :][: len(leaps)]
+        return checks, seen[len(work.checks) :][: len(far)]
 
-    def move(self, point: np.ndarray, checks: list[Observation], leaps: list[Observation], unit: float) -> None:
+    def move(self, point: np.ndarray, checks: list[Observation], leapt: list[Observation], unit: float) -> None:
         """Goes to `point` if it renders. A worse point is accepted too: what its renders teach mends the next step."""
         if all(check.windows is None for check in checks):
             self.radius /= 2
@@ -229,14 +236,26 @@ class _Search:
         self.centre, self.radius = point, min(_RADIUS, 1.5 * self.radius)
         if len(checks) == self.session.scene_count:
             self.proven.append((float(np.mean([check.loss for check in checks])), point))
-        if leaps and (best := min(leaps, key=lambda leap: leap.loss)).loss < leaps[0].loss - _WORTHWHILE_LEAP * unit:
-            # What helps the worst scene often hurts the rest, so others must agree.
-            others = self.rng.permutation([scene for scene in range(self.session.scene_count) if scene != best.scene])
-            seen = self.session.render(
-                [(scene, at) for scene in others[:_CHECKED_SCENES].tolist() for at in (point, best.point)]
-            )
-            here, there = (sum(o.loss for o in some) for some in ([leaps[0], *seen[::2]], [best, *seen[1::2]]))
-            self.centre = best.point if there < here else point
+        if leapt:
+            self.centre = leaps.landing(self.session, point, leapt, unit, self.rng)
+
+    def coast(self, point: np.ndarray, unit: float) -> bool:
+        """Tries `point` with a single render and no probes, and goes there if it is better. Says whether that paid."""
+        session, scenes, before = self.session, range(self.active), len(self.session.history)
+        doubted = self.turn if self.is_opening else max(scenes, key=lambda s: self.doubt(s, point[None], 1e-4)[0])
+        here, there = (np.array([self.expected_loss(scene, at) for scene in scenes]) for at in (self.centre, point))
+        (check,) = session.render([(doubted, point)], retry=True)
+        if check.windows is not None:
+            session.predictions.append((float(there[doubted]), check.loss))
+        there[doubted] = check.loss
+        is_better = bool(self.scene_weights @ (here - there) > 0)
+        if is_better or check.windows is None:
+            self.move(point, [check], [], unit)
+        return is_better and len(session.history) > before
+
+    def is_promising(self, problem: local.Problem, point: np.ndarray) -> bool:
+        here, there = problem.losses(np.array([self.centre, point]))
+        return bool(here - there > _WORTH_COASTING)
 
     def expected_loss(self, scene: int, point: np.ndarray) -> float:
         target = self.session.views[scene].target
@@ -251,34 +270,47 @@ class _Search:
             return [*best, path[0]]
         return [path[0], *best, *path[:0:-1], self.centre]
 
+    def explore(self, problem: local.Problem, point: np.ndarray, index: int) -> bool:
+        """Round `index`: verifies `point` and probes about it. Says whether anything new was rendered."""
+        session = self.session
+        work, before = self.round(problem, point, index), len(session.history)
+        expected = [self.expected_loss(*check) for check in work.checks]
+        is_due = bool(self.lessons) and self.spent_share >= self.lessons[0] and not session.batches
+        self.lessons = [share for share in self.lessons if share > self.spent_share]
+        # The network learns from the earlier renders while the ISP makes the next ones.
+        with futures.ThreadPoolExecutor(1) as pool:
+            lesson = pool.submit(self.fusion.learn, list(session.history)) if is_due else None
+            checks, leapt = self.render(work)
+        if lesson:
+            lesson.result()
+        session.predictions += [
+            (guess, o.loss) for guess, o in zip(expected, checks, strict=True) if o.windows is not None
+        ]
+        is_new = len(session.history) > before
+        self.fusion.judge_network(session.history[before:])
+        self.move(point, checks, leapt, problem.unit)
+        return is_new
+
     def rounds(self) -> Iterator[list[np.ndarray]]:
-        session, lessons, idle_rounds = self.session, list(_LESSONS), 0
-        for index in itertools.count(1):
+        session, index, idle_rounds, misses, coasts = self.session, 1, 0, 0, False
+        while True:
             for _ in range(2 if session.batches else 0):
                 self.fusion.learn(session.history)
-            self.fusion.refit(self.by_scene([self.centre])[:, 0])
+            # One render hardly changes the variogram, whose fit is most of a round's computing.
+            self.fusion.refit(self.by_scene([self.centre])[:, 0], with_variogram=not coasts)
             problem, path = self.step()
-            finalists = self.finalists(path)
+            has_coasted, may_coast = coasts, self.is_sequential and misses < _MISSES and not self.is_ending
+            coasts = may_coast and self.is_promising(problem, path[0])
+            finalists = [self.centre] * (has_coasted and coasts) + self.finalists(path)
             yield finalists
             # A small space of integers can run out of new settings before the budget runs out.
             if not session.remaining or index == session.batches or idle_rounds > 2 * session.scene_count:
                 break
-            work, before = self.round(problem, path[0], index), len(session.history)
-            expected = [self.expected_loss(*check) for check in work.checks]
-            is_due = bool(lessons) and self.spent_share >= lessons[0] and not session.batches
-            lessons = [share for share in lessons if share > self.spent_share]
-            # The network learns from the earlier renders while the ISP makes the next ones.
-            with futures.ThreadPoolExecutor(1) as pool:
-                lesson = pool.submit(self.fusion.learn, list(session.history)) if is_due else None
-                checks, leaps = self.render(work)
-            if lesson:
-                lesson.result()
-            session.predictions += [
-                (guess, o.loss) for guess, o in zip(expected, checks, strict=True) if o.windows is not None
-            ]
-            idle_rounds = 0 if len(session.history) > before else idle_rounds + 1
-            self.fusion.judge_network(session.history[before:])
-            self.move(path[0], checks, leaps, problem.unit)
+            if coasts:
+                misses += not self.coast(path[0], problem.unit)
+            else:
+                idle_rounds = 0 if self.explore(problem, path[0], index) else idle_rounds + 1
+                index, misses = index + 1, 0
         self.fusion.keep(finalists[0])
 
 

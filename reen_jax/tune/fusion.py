@@ -80,7 +80,7 @@ class Fusion:
         moves = (self._features_of(renders) - self.features(centre)) * kriging.sensitivity(self._variogram, 0.1)
         return [renders[index] for index in np.argsort((moves**2).sum(axis=1), kind="stable")[: self._capacity + 1]]
 
-    def refit(self, centres: np.ndarray) -> None:
+    def refit(self, centres: np.ndarray, with_variogram: bool = True) -> None:
         """Takes in the session's new renders, and fits the measured model about one point, or one for each scene."""
         size, steps = self._capacity, 12 if self._scenes else 40
         centres = np.broadcast_to(centres, (self._session.scene_count, len(self._session.space)))
@@ -98,7 +98,8 @@ class Fusion:
             np.array([kriging.padded(f[1:], size) for f in features]),
         )
         used = np.arange(size) < np.array([len(f) - 1 for f in features])[:, None]
-        self._variogram = kriging.fit(self._variogram, steps, anchors, others, used, grams)
+        if with_variogram:
+            self._variogram = kriging.fit(self._variogram, steps, anchors, others, used, grams)
         for renders, its_features, pixels, gram in zip(nearest, features, values, grams, strict=True):
             interpolant = kriging.interpolant(self._variogram, its_features, size)
             amplitude = (np.trace(interpolant.whitening @ gram @ interpolant.whitening) + 2) / (len(renders) + 1)
