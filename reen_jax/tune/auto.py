@@ -36,9 +36,6 @@ _PROBE_SIZE = 0.5
 _LEAPS_FROM = 0.25
 # A step that promises this much of the problem's unit is tried without probes, until so many have failed.
 _WORTH_COASTING, _MISSES = 0.2, 2
-# The prices of a step's squared length and of the squared distance from the start, in the opening and after it.
-# Without the second, a parameter that hardly matters to the first scenes drifts onto a plateau.
-_STIFFNESSES, _PULLS = (2.0, 0.2), (3.0, 1.0)
 # Stands in for the squared error where there is no reference to measure one against.
 _NOMINAL_ERROR = 1e-3
 _STEPS_BETWEEN_BATCHES = 4
@@ -207,11 +204,11 @@ class _Search:
 
     def step(self) -> tuple[local.Problem, list[np.ndarray]]:
         """Descends from the centre, and returns the points on the way, the furthest first."""
-        stiffness, pull = _STIFFNESSES[not self.is_opening], _PULLS[not self.is_opening] * self.is_sequential
+        stiffness = 2.0 if self.is_opening else 0.2
         path, corners = [self.centre], hazards.corners(self.session.history)
         for _ in range(_STEPS_BETWEEN_BATCHES if self.session.batches else 1):
             problem = self.problem(path[0])
-            point = problem.solve(self.radius, stiffness, self.rng, pull)
+            point = problem.solve(self.radius, stiffness, self.rng)
             rows = zip(self.rows(point), self.rows(self.centre), strict=True)
             path.insert(0, np.concatenate([self.space.snap(hazards.steer(corners, *pair)) for pair in rows]))
         return problem, path[:-1]
